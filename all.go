@@ -6,7 +6,7 @@ import (
 	"math"
 	"sync/atomic"
 
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // MaxRequests is the most requests in one [Limiter.AllowAll] or [Limiter.AcquireAll].
@@ -98,6 +98,20 @@ func (p *part) sharesState(other *part) bool {
 func (p *part) sharesNumbers(other *part) bool {
 	a, b := &p.limit, &other.limit
 	return a.n == b.n && a.max == b.max && a.penalty == b.penalty && a.mode == b.mode
+}
+
+// Part returns the decision of the first request under the limit of that name, or nil if there is none.
+// A call with one limit returns d itself.
+func (d *Decision) Part(name string) *Decision {
+	if d == nil || len(d.Parts) == 0 && d.Limit.name == name {
+		return d
+	}
+	for i := range d.Parts {
+		if d.Parts[i].Limit.name == name {
+			return &d.Parts[i]
+		}
+	}
+	return nil
 }
 
 // sumUp makes d the decision of a whole call.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // Allow is [Limiter.AllowN] with a cost of 1.

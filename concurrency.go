@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/conformance"
-	"github.com/redislimit/redislimit/internal/redistest"
+	"github.com/redislimit/redislimit/internal/testkit/conformance"
+	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
 
 func TestConformance(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/redislimit/redislimit/internal/batch"
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/batch"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // An operation is what a call asks of each of its parts.

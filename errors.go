@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/redislimit/redislimit/internal/batch"
+	"github.com/redislimit/redislimit/internal/engine/batch"
 )
 
 // The errors that calls return, besides their context's. Match them with [errors.Is]. No message holds a key.
@@ -19,6 +19,8 @@ var (
 	// ErrOverloaded means that calls arrive faster than they can be decided. No failure mode hides it, so a
 	// flood can't switch a limit off.
 	ErrOverloaded = batch.ErrOverloaded
+	// ErrSuspended is a wait on a limit whose n is 0, which would never end.
+	ErrSuspended = errors.New("redislimit: the limit is suspended")
 	// ErrClosed is a call after [Limiter.Close].
 	ErrClosed = batch.ErrClosed
 )

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // A FailureMode says what a call does when Redis doesn't decide it. Peek, Reset, Block and Settle return

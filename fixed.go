@@ -3,7 +3,7 @@ package redislimit
 import (
 	"time"
 
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // FixedWindow admits n units in each window. Windows start at multiples of window from the Unix epoch,

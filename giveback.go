@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // giveBack returns what parts were charged for a call that doesn't go through after all. It waits for

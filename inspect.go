@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/redislimit/redislimit/internal/batch"
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/batch"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // Peek says what a call of cost 1 would get, and writes nothing. Remaining is what is there now.

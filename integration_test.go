@@ -16,9 +16,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/conformance"
-	"github.com/redislimit/redislimit/internal/model"
-	"github.com/redislimit/redislimit/internal/redistest"
+	"github.com/redislimit/redislimit/internal/testkit/conformance"
+	"github.com/redislimit/redislimit/internal/testkit/model"
+	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
 
 func TestMain(m *testing.M) { os.Exit(redistest.Main(m)) }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // LeakyBucket spaces calls evenly, n units in every per. It admits like a [TokenBucket], up to capacity,

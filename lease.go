@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 const (

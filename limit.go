@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // The ranges within which every number stays exact, in Go and in Lua.
@@ -29,9 +29,10 @@ type Limit struct {
 	algorithm algorithm
 	name      string
 	spec
-	penalty time.Duration
-	mode    FailureMode
-	shadow  bool
+	penalty     time.Duration
+	mode        FailureMode
+	shadow      bool
+	bannedUntil int64 // µs since 1970, or 0
 }
 
 // A spec is what an algorithm needs to know of a limit. It is small enough to be passed in registers.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/redistest"
+	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
 
 func TestTheRootImportsNoAdaptersDependencies(t *testing.T) {

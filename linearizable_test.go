@@ -17,8 +17,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/conformance"
-	"github.com/redislimit/redislimit/internal/model"
+	"github.com/redislimit/redislimit/internal/testkit/conformance"
+	"github.com/redislimit/redislimit/internal/testkit/model"
 )
 
 // TestLinearizable checks that racing calls from several limiters could have been

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/redislimit/redislimit/internal/batch"
+	"github.com/redislimit/redislimit/internal/engine/batch"
 )
 
 // An Observer is told of each call once, on the caller's goroutine, so it should be quick.

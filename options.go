@@ -23,6 +23,7 @@ type options struct {
 	observers []Observer
 	maxKeys   int
 	clock     func() time.Time
+	overrides Overrides
 
 	refusalAge time.Duration
 	leaseUnits int64

@@ -10,8 +10,8 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/redislimit/redislimit/internal/calendar"
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/calendar"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // A Period is a [Quota]'s span of the calendar.

@@ -18,10 +18,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/redislimit/redislimit/internal/batch"
-	"github.com/redislimit/redislimit/internal/memory"
-	"github.com/redislimit/redislimit/internal/script"
-	"github.com/redislimit/redislimit/internal/transport"
+	"github.com/redislimit/redislimit/internal/engine/batch"
+	"github.com/redislimit/redislimit/internal/engine/memory"
+	"github.com/redislimit/redislimit/internal/engine/script"
+	"github.com/redislimit/redislimit/internal/engine/transport"
 )
 
 //go:embed scripts/*.lua

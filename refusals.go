@@ -8,7 +8,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // WithRememberedRefusals repeats a refusal without asking Redis, until its RetryAfter is over and for at

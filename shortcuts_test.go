@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/redistest"
+	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
 
 func callsSent(limiter *redislimit.Limiter) uint64 { return limiter.Stats().Nodes[0].Calls }

@@ -6,7 +6,7 @@ import (
 	"math/bits"
 	"time"
 
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // TokenBucket admits a burst at once, and n units in every per after that. What a key has used drains

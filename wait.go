@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/redislimit/redislimit/internal/script"
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // longestBooking bounds what a crashed replica's waiters can hold.

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/admit"
+	"github.com/redislimit/redislimit/internal/adapter/admit"
 )
 
 var (

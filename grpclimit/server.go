@@ -6,7 +6,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/admit"
+	"github.com/redislimit/redislimit/internal/adapter/admit"
 )
 
 // A ChooseFunc picks the limits, keys and costs for a call. With none, the call

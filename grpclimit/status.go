@@ -15,8 +15,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/admit"
-	"github.com/redislimit/redislimit/internal/outcome"
+	"github.com/redislimit/redislimit/internal/adapter/admit"
+	"github.com/redislimit/redislimit/internal/adapter/outcome"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/admit"
+	"github.com/redislimit/redislimit/internal/adapter/admit"
 )
 
 // The names are in canonical form, so they index a Header directly.

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/redistest"
+	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
 
 func TestMain(m *testing.M) { os.Exit(redistest.Main(m)) }

@@ -8,7 +8,7 @@ import (
 	"net/http"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/admit"
+	"github.com/redislimit/redislimit/internal/adapter/admit"
 )
 
 var (

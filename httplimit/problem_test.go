@@ -14,7 +14,7 @@ import (
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/httplimit"
-	"github.com/redislimit/redislimit/internal/redistest"
+	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
 
 var quiet = httplimit.WithLogger(slog.New(slog.DiscardHandler))

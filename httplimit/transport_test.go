@@ -15,7 +15,7 @@ import (
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/httplimit"
-	"github.com/redislimit/redislimit/internal/redistest"
+	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
 
 var roomy = redislimit.TokenBucket("upstream", 1000, time.Second, 1000)

@@ -9,7 +9,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/outcome"
+	"github.com/redislimit/redislimit/internal/adapter/outcome"
 )
 
 // The attributes of metrics have no prefix, so that the alert rules and the

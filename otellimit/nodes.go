@@ -6,7 +6,7 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/redislimit/redislimit/internal/outcome"
+	"github.com/redislimit/redislimit/internal/adapter/outcome"
 )
 
 // registerNodes has the nodes' statistics read at each collection, so they cost

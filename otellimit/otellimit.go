@@ -26,7 +26,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/outcome"
+	"github.com/redislimit/redislimit/internal/adapter/outcome"
 )
 
 const scope = "github.com/redislimit/redislimit/otellimit"

@@ -18,7 +18,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/observertest"
+	"github.com/redislimit/redislimit/internal/testkit/observertest"
 	"github.com/redislimit/redislimit/otellimit"
 )
 

@@ -9,7 +9,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/outcome"
+	"github.com/redislimit/redislimit/internal/adapter/outcome"
 )
 
 // The attributes of spans have a prefix, since a trace mixes many libraries'.

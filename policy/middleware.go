@@ -7,7 +7,7 @@ import (
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/httplimit"
-	"github.com/redislimit/redislimit/internal/admit"
+	"github.com/redislimit/redislimit/internal/adapter/admit"
 )
 
 // Middleware limits each request by its most specific route. A request that

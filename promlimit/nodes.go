@@ -3,7 +3,7 @@ package promlimit
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/redislimit/redislimit/internal/outcome"
+	"github.com/redislimit/redislimit/internal/adapter/outcome"
 )
 
 var (

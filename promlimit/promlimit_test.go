@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/observertest"
+	"github.com/redislimit/redislimit/internal/testkit/observertest"
 	"github.com/redislimit/redislimit/promlimit"
 )
 

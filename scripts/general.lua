@@ -68,7 +68,7 @@ local function together(charging, input, first, last, permit, output, size)
     if ready(s) then
       s.fits = not isBlocked(s) and s.rule.algorithm.room(s) >= input[at + 1]
       passes = passes and (s.fits or not binds)
-    elseif binds or s.failed == WRONG_PERIOD then
+    elseif binds or s.failed == WRONG_PERIOD or string.find(tostring(s.failed), 'non local key', 1, true) then
       sound = false
     end
   end

@@ -1,10 +1,11 @@
 -- The end of every script that Redis runs: it hands the driver its numbers and sends back the answers.
 --
--- ARGV[1]: the driver's input, 8 bytes for each number.
+-- ARGV:    the keys, if they aren't declared in KEYS, and then the driver's input, 8 bytes for each number.
 -- Reply:   its output in the same form or, where keys failed, {output, key's index, message, ...}.
 
 local output = {0, 0, 0, 0} -- room for a lone call
-local size, failed = decide(KEYS, {decode(string.rep('>L', #ARGV[1] / 8), ARGV[1])}, output)
+local input = table.remove(ARGV)
+local size, failed = decide(KEYS[1] and KEYS or ARGV, {decode(string.rep('>L', #input / 8), input)}, output)
 local reply = encode(string.rep('>L', size), unpack(output, 1, size))
 if not failed then
   return reply

@@ -20,7 +20,7 @@ local function decide(keys, input, output)
     configure(rule, input[at + 3], input[at + 4], input[at + 5], input[at + 6])
     at = at + 7
     -- Where MGET fails each key is fetched by itself, and fails by itself.
-    local values = load and redis.pcall('MGET', unpack(keys, done + 1, done + count)) or {}
+    local values = load and keys ~= rawget(_G, 'ARGV') and redis.pcall('MGET', unpack(keys, done + 1, done + count)) or {}
 
     local alike, last = 0, at - 1
     for i = 1, count do

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/redislimit/redislimit/internal/replay"
+	"github.com/redislimit/redislimit/cmd/redislimit/internal/replay"
 	"github.com/redislimit/redislimit/policy"
 )
 

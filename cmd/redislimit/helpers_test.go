@@ -19,7 +19,7 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/redislimit/redislimit/internal/redistest"
+	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
 
 func TestMain(m *testing.M) {

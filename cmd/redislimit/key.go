@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/admit"
+	"github.com/redislimit/redislimit/internal/adapter/admit"
 	"github.com/redislimit/redislimit/internal/duration"
 	"github.com/redislimit/redislimit/policy"
 )

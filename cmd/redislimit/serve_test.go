@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/redislimit/redislimit/internal/redistest"
+	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
 
 func TestServe(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/redislimit/redislimit/cmd/redislimit/internal/replay"
 	"github.com/redislimit/redislimit/internal/duration"
-	"github.com/redislimit/redislimit/internal/replay"
 )
 
 const (

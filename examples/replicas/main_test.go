@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/redislimit/redislimit/internal/redistest"
+	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
 
 func TestEveryAlgorithmAdmitsItsLimit(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redislimit/redislimit/internal/redistest"
+	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
 
 // With this variable set, the test binary is the service.

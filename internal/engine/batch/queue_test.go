@@ -1,0 +1,216 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redislimit/redislimit/internal/engine/script"
+)
+
+const timeout = 400 * time.Millisecond
+
+// A node is a sender on a fake clock.
+type node struct {
+	latency time.Duration
+	failure atomic.Pointer[error]
+
+	mu      sync.Mutex
+	batches []int // how many operations each one ran
+	log     strings.Builder
+	queue   *Queue
+	pool    Pool
+}
+
+func startNode(t *testing.T, latency time.Duration) *node {
+	n := &node{latency: latency}
+	config := Config{Sender: n, Timeout: timeout, Logger: slog.New(slog.NewTextHandler(&n.log, nil)), Running: new(sync.WaitGroup)}
+	n.queue = NewQueue("node", config)
+	t.Cleanup(func() {
+		n.queue.Close()
+		config.Running.Wait()
+	})
+	return n
+}
+
+func (n *node) Send(_ context.Context, ops []*script.Op) (err error) {
+	if failure := n.failure.Load(); failure != nil {
+		err = *failure
+	}
+	ran := 0
+	for _, op := range ops {
+		op.Err, op.Unsent = err, errors.As(err, new(Transient))
+		if !op.Gate.Pass() {
+			op.Err = script.ErrWithdrawn
+		} else if !op.Unsent {
+			ran++
+		}
+	}
+	n.mu.Lock()
+	if ran > 0 {
+		n.batches = append(n.batches, ran)
+	}
+	n.mu.Unlock()
+	time.Sleep(n.latency)
+	return err
+}
+
+func (n *node) Probe(ctx context.Context, _ string) error { return n.Send(ctx, nil) }
+
+func (n *node) fail(err error) { n.failure.Store(&err) }
+
+func (n *node) sent() []int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Clone(n.batches)
+}
+
+func (n *node) start(ctx context.Context) *Job {
+	job := n.pool.Get(ctx, script.Take)
+	job.Parts = append(job.Parts, script.Part{Tag: "k"})
+	n.queue.Start(job)
+	return job
+}
+
+// call returns how long a job took, and how it ended.
+func (n *node) call(ctx context.Context) (time.Duration, error) {
+	start := time.Now()
+	err := n.start(ctx).Wait()
+	return time.Since(start), err
+}
+
+func TestALoneJobLeavesAtOnceAndACrowdInBoundedBatches(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, time.Millisecond)
+		if took, err := n.call(t.Context()); took != time.Millisecond || err != nil {
+			t.Errorf("a lone job took %v, with error %v", took, err)
+		}
+		var jobs []*Job
+		for range 2000 {
+			jobs = append(jobs, n.start(t.Context()))
+		}
+		for _, job := range jobs {
+			if err := job.Wait(); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if sent := n.sent(); len(sent) > 16 || slices.Max(sent) != maxWeight {
+			t.Errorf("sent batches of %v", sent)
+		}
+	})
+}
+
+func TestASlowLinkGetsMoreLanes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, timeout*3/4)
+		var callers sync.WaitGroup
+		for range 500 {
+			callers.Go(func() {
+				if _, err := n.call(t.Context()); err != nil {
+					t.Error(err)
+				}
+			})
+			time.Sleep(5 * time.Millisecond)
+		}
+		callers.Wait()
+	})
+}
+
+func TestAJobThatOnlyQueuedTooLongIsOverloaded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, timeout/5)
+		var jobs []*Job
+		for range 2 * MaxQueued {
+			jobs = append(jobs, n.start(t.Context()))
+		}
+		answered := 0
+		for _, job := range jobs {
+			if err := job.Wait(); err == nil {
+				answered++
+			} else if !errors.Is(err, ErrOverloaded) {
+				t.Fatalf("a node that answers gave %v", err)
+			}
+		}
+		if answered == 0 || answered > MaxQueued || n.queue.Stats().Down {
+			t.Errorf("%d were answered; stats %+v", answered, n.queue.Stats())
+		}
+	})
+}
+
+func TestOnlyWhatDidNotRunIsSentAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, lost := startNode(t, 0), errors.New("EOF")
+		n.fail(Transient{errors.New("LOADING")})
+		job := n.start(t.Context())
+		if err := job.Wait(); err == nil || !strings.Contains(err.Error(), "LOADING") || job.MayHaveRun() {
+			t.Errorf("got %v; may have run: %v", err, job.MayHaveRun())
+		}
+
+		job = n.start(t.Context())
+		time.Sleep(timeout / 2)
+		n.fail(lost)
+		if err := job.Wait(); !errors.Is(err, lost) || !job.MayHaveRun() || !slices.Equal(n.sent(), []int{1}) {
+			t.Errorf("got %v after %v; may have run: %v", err, n.sent(), job.MayHaveRun())
+		}
+	})
+}
+
+func TestTheBreakerOpensAndClosesWithOneLineEach(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, time.Millisecond)
+		n.fail(errors.New("EOF"))
+		for range failuresToOpen + 100 {
+			if _, err := n.call(t.Context()); err == nil {
+				t.Fatal("a failing node answered")
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+		if took, _ := n.call(t.Context()); took != 0 || len(n.sent()) != failuresToOpen {
+			t.Errorf("with the breaker open a job took %v, after %d trips", took, len(n.sent()))
+		}
+
+		n.fail(nil)
+		time.Sleep(3 * probePause)
+		if _, err := n.call(t.Context()); err != nil {
+			t.Error(err)
+		}
+		n.queue.Close()
+		n.queue.Running.Wait()
+		if lines := strings.Split(n.log.String(), "\n"); len(lines) != 3 || !strings.Contains(lines[0], "EOF") || !strings.Contains(lines[1], "is back") {
+			t.Errorf("logged %q", lines)
+		}
+	})
+}
+
+func TestAnswersThatComeTooLateGoToTheOrphanHook(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, timeout/2)
+		ctx, cancel := context.WithTimeout(t.Context(), timeout/4)
+		defer cancel()
+		orphaned := make(chan struct{})
+		job := n.pool.Get(ctx, script.Book)
+		job.Parts, job.Orphaned = make([]script.Part, 1), func(*script.Op) { close(orphaned) }
+		n.queue.Start(job)
+		if err := job.Wait(); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("got %v", err)
+		}
+		<-orphaned
+	})
+}
+
+func TestAnIdleQueueHasNoGoroutines(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, 0)
+		if _, err := n.call(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		n.queue.Running.Wait() // synctest fails the test if this would block for ever
+	})
+}

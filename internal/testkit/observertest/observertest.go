@@ -1,0 +1,202 @@
+// Package observertest is the suite that every metrics adapter passes, so that
+// one set of alert rules and one dashboard serve them all.
+package observertest
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redislimit/redislimit"
+	"github.com/redislimit/redislimit/internal/adapter/outcome"
+)
+
+// A Factory returns an observer whose metrics can be gathered from reg.
+type Factory func(t testing.TB, reg *prometheus.Registry) redislimit.StatsObserver
+
+// Run tests the observers that newObserver makes.
+func Run(t *testing.T, newObserver Factory) {
+	for name, test := range map[string]func(*testing.T, *prometheus.Registry, redislimit.StatsObserver){
+		"Calls": testCalls, "Labels": testLabels, "Nodes": testNodes, "Outage": testOutage,
+	} {
+		t.Run(name, func(t *testing.T) {
+			reg := prometheus.NewPedanticRegistry()
+			test(t, reg, newObserver(t, reg))
+		})
+	}
+}
+
+func testCalls(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserver) {
+	synctest.Test(t, func(t *testing.T) {
+		l, err := redislimit.NewInMemory(redislimit.WithObserver(o))
+		must(t, err)
+		defer l.Close()
+		ctx := t.Context()
+		user, wide := redislimit.TokenBucket("user", 1, 2*time.Second, 1), redislimit.SlidingLog("wide", 9, time.Hour)
+		trial := redislimit.SlidingLog("trial", 1, time.Hour).Shadow()
+
+		// The counts below show what each call did.
+		for range 2 {
+			_, _ = l.AllowAll(ctx, redislimit.Request{Key: "k", Limit: user}, redislimit.Request{Key: "k", Limit: wide})
+			_, _ = l.Allow(ctx, "k", trial)
+		}
+		_, _ = l.Peek(ctx, "k", user)
+		_, _ = l.Wait(ctx, "k", user)
+		_, _ = l.AllowN(ctx, "k", wide, 10)
+		_ = l.Block(ctx, "k", wide, time.Minute)
+		_, _ = l.Allow(ctx, "k", wide)
+	})
+	want(t, reg, "redislimit_decisions_total", map[string]float64{
+		`{degraded="false", limit="user", outcome="allowed"}`:   2,
+		`{degraded="false", limit="user", outcome="refused"}`:   1,
+		`{degraded="false", limit="wide", outcome="allowed"}`:   1,
+		`{degraded="false", limit="wide", outcome="held_back"}`: 1,
+		`{degraded="false", limit="wide", outcome="too_large"}`: 1,
+		`{degraded="false", limit="wide", outcome="blocked"}`:   1,
+		`{degraded="false", limit="trial", outcome="allowed"}`:  1,
+		`{degraded="false", limit="trial", outcome="shadowed"}`: 1,
+	})
+	want(t, reg, "redislimit_calls_total", map[string]float64{
+		`{degraded="false", op="allow_all", outcome="allowed"}`: 1,
+		`{degraded="false", op="allow_all", outcome="refused"}`: 1,
+		`{degraded="false", op="allow", outcome="allowed"}`:     1,
+		`{degraded="false", op="allow", outcome="shadowed"}`:    1,
+		`{degraded="false", op="allow", outcome="too_large"}`:   1,
+		`{degraded="false", op="allow", outcome="blocked"}`:     1,
+		`{degraded="false", op="wait", outcome="allowed"}`:      1,
+		`{degraded="false", op="peek", outcome="ok"}`:           1,
+		`{degraded="false", op="block", outcome="ok"}`:          1,
+	})
+	want(t, reg, "redislimit_call_duration_seconds_sum", map[string]float64{
+		`{op="wait"}`: 2, `{op="allow"}`: 0, `{op="allow_all"}`: 0, `{op="peek"}`: 0, `{op="block"}`: 0,
+	})
+	buckets := read(t, reg, "redislimit_call_duration_seconds_bucket")
+	if buckets[`{le="1", op="wait"}`] != 0 || buckets[`{le="2.5", op="wait"}`] != 1 {
+		t.Errorf("a wait of 2s is not between 1 and 2.5 in %v", buckets)
+	}
+}
+
+func testLabels(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserver) {
+	l, err := redislimit.NewInMemory(redislimit.WithObserver(o))
+	must(t, err)
+	defer l.Close()
+	const tenants = 1000
+	for i := range tenants {
+		key := fmt.Sprint("secret-", i)
+		_, err := l.Allow(t.Context(), key, redislimit.Unlimited(fmt.Sprint("tenant-", i)))
+		must(t, err)
+		_, _ = l.Allow(t.Context(), key, redislimit.Unlimited(key+"\xff\n")) // counted below
+	}
+	got := read(t, reg, "redislimit_decisions_total")
+	if len(got) != outcome.MaxNames+2 ||
+		got[`{degraded="false", limit="(other)", outcome="allowed"}`] != tenants-outcome.MaxNames ||
+		got[`{degraded="false", limit="(invalid)", outcome="invalid"}`] != tenants {
+		t.Errorf("got %d series: %v", len(got), got)
+	}
+	families, err := reg.Gather()
+	must(t, err)
+	if strings.Contains(fmt.Sprint(families), "secret") {
+		t.Error("a key is in the metrics")
+	}
+}
+
+func testNodes(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserver) {
+	for range 2 {
+		o.Watch(func() redislimit.Stats {
+			return redislimit.Stats{Nodes: []redislimit.NodeStats{{Addr: "a", Queued: 1, Batches: 2, Calls: 3}, {Addr: "b", Down: true}}}
+		})
+	}
+	want(t, reg, "redislimit_node_down", map[string]float64{`{node="a"}`: 0, `{node="b"}`: 1})
+	want(t, reg, "redislimit_node_queued_calls", map[string]float64{`{node="a"}`: 2, `{node="b"}`: 0})
+	want(t, reg, "redislimit_node_batches_total", map[string]float64{`{node="a"}`: 4, `{node="b"}`: 0})
+	want(t, reg, "redislimit_node_batched_calls_total", map[string]float64{`{node="a"}`: 6, `{node="b"}`: 0})
+}
+
+func testOutage(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserver) {
+	mini := miniredis.RunT(t)
+	mini.SetError("LOADING Redis is loading the dataset in memory")
+	rdb := redis.NewClient(&redis.Options{Addr: mini.Addr()})
+	defer rdb.Close()
+	l, err := redislimit.New(rdb, redislimit.WithObserver(o), redislimit.WithTimeout(20*time.Millisecond))
+	must(t, err)
+	defer l.Close()
+
+	const calls = 10
+	for range calls {
+		_, _ = l.AllowAll(t.Context(), // counted below
+			redislimit.Request{Key: "k", Limit: redislimit.SlidingLog("closed", 1, time.Hour)},
+			redislimit.Request{Key: "k", Limit: redislimit.SlidingLog("second", 1, time.Hour)})
+		_, _ = l.Allow(t.Context(), "k", redislimit.SlidingLog("open", 1, time.Hour).OnFailure(redislimit.FailOpen()))
+	}
+	want(t, reg, "redislimit_decisions_total", map[string]float64{
+		`{degraded="false", limit="closed", outcome="unavailable"}`: calls,
+		`{degraded="false", limit="second", outcome="unavailable"}`: calls,
+		`{degraded="true", limit="open", outcome="allowed"}`:        calls,
+	})
+	want(t, reg, "redislimit_calls_total", map[string]float64{
+		`{degraded="false", op="allow_all", outcome="unavailable"}`: calls,
+		`{degraded="true", op="allow", outcome="allowed"}`:          calls,
+	})
+	want(t, reg, "redislimit_node_down", map[string]float64{fmt.Sprintf("{node=%q}", mini.Addr()): 1})
+}
+
+// Benchmark measures what o adds to a call, and to one with three limits.
+func Benchmark(ctx context.Context, b *testing.B, o redislimit.Observer) {
+	part := func(name string) redislimit.Decision {
+		return redislimit.Decision{Allowed: true, Key: "k", Limit: redislimit.TokenBucket(name, 1, time.Second, 1)}
+	}
+	three := part("user")
+	three.Parts = []redislimit.Decision{part("user"), part("tenant"), part("global")}
+	for _, e := range []redislimit.Event{
+		{Op: "allow", Decision: part("user"), Elapsed: time.Millisecond},
+		{Op: "allow_all", Decision: three, Elapsed: time.Millisecond},
+	} {
+		b.Run(e.Op, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				o.Observe(ctx, e)
+			}
+		})
+	}
+}
+
+// read returns the values of a metric by their labels.
+func read(t *testing.T, reg *prometheus.Registry, name model.LabelValue) map[string]float64 {
+	t.Helper()
+	families, err := reg.Gather()
+	must(t, err)
+	samples, err := expfmt.ExtractSamples(&expfmt.DecodeOptions{}, families...)
+	must(t, err)
+	values := make(map[string]float64)
+	for _, s := range samples {
+		if s.Metric[model.MetricNameLabel] == name {
+			delete(s.Metric, model.MetricNameLabel)
+			values[s.Metric.String()] = float64(s.Value)
+		}
+	}
+	return values
+}
+
+func want(t *testing.T, reg *prometheus.Registry, name model.LabelValue, values map[string]float64) {
+	t.Helper()
+	if got := read(t, reg, name); !maps.Equal(got, values) {
+		t.Errorf("%s:\n got %v\nwant %v", name, got, values)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
