@@ -25,6 +25,8 @@ type options struct {
 	clock     func() time.Time
 	overrides Overrides
 
+	undeclaredKeys *bool
+
 	refusalAge time.Duration
 	leaseUnits int64
 	leaseAge   time.Duration
@@ -108,6 +110,19 @@ func WithMaxKeys(n int) Option {
 			return invalid("max keys is %d, want at least 1", n)
 		}
 		o.maxKeys = n
+		return nil
+	}
+}
+
+// WithUndeclaredKeys says whether a Cluster node gets one script for a whole batch, which is several
+// times faster than one for each slot. Such a script doesn't declare its keys, and goes through the node's
+// own client, so only hooks added in [redis.ClusterClient.OnNewNode] see it.
+//
+// By default it is on for Redis 6.0 to 8.2 and Valkey 7 and 8, whose slot migration is known to be safe for
+// it. Even when it is on, a node must first show that it refuses a key that it doesn't own.
+func WithUndeclaredKeys(on bool) Option {
+	return func(o *options) error {
+		o.undeclaredKeys = &on
 		return nil
 	}
 }

@@ -96,7 +96,9 @@ func newLimiter(client redis.UniversalClient, opts []Option) (*Limiter, error) {
 	l := &Limiter{options: o, local: memory.New(scripts, o.prefix, o.maxKeys, o.clock), periods: newPeriodCache()}
 	l.shared, l.made = l.local, l.now()
 	if client != nil {
-		l.shared = transport.New(client, scripts, o.prefix, o.timeout, o.logger)
+		l.shared = transport.New(client, transport.Config{
+			Scripts: scripts, Prefix: o.prefix, Timeout: o.timeout, Logger: o.logger, UndeclaredKeys: o.undeclaredKeys,
+		})
 	}
 	if o.refusalAge > 0 {
 		l.refusals = newKeyCache[*refusal](o.maxKeys)

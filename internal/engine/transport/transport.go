@@ -29,11 +29,22 @@ type Redis struct {
 	closed bool
 }
 
+// Config is what a back end needs besides its client.
+type Config struct {
+	Scripts *script.Set
+	Prefix  string
+	Timeout time.Duration
+	Logger  *slog.Logger
+	// UndeclaredKeys says whether one script may serve all the slots of a Cluster node. Nil leaves it to
+	// the server's version.
+	UndeclaredKeys *bool
+}
+
 // New returns a back end on client. It does no I/O.
-func New(client redis.UniversalClient, scripts *script.Set, prefix string, timeout time.Duration, logger *slog.Logger) *Redis {
+func New(client redis.UniversalClient, config Config) *Redis {
 	r := &Redis{client: client, topology: topologyOf(client)}
-	r.config = batch.Config{Sender: r, Timeout: timeout, Logger: logger, Running: new(sync.WaitGroup)}
-	r.trips.New = func() any { return &trip{plan: script.NewPlan(scripts, prefix)} }
+	r.config = batch.Config{Sender: r, Timeout: config.Timeout, Logger: config.Logger, Running: new(sync.WaitGroup)}
+	r.trips.New = func() any { return &trip{plan: script.NewPlan(config.Scripts, config.Prefix)} }
 	r.queues.Store(&map[string]*batch.Queue{})
 	return r
 }
