@@ -57,6 +57,10 @@ func (c *Clock) rewrite(command redis.Cmder) {
 	if !isDecision {
 		return
 	}
+	if redirected, ok := input.(stamped); ok { // it has been through another node's hook
+		args[len(args)-1] = stamped{redirected.input, c.now}
+		return
+	}
 	args[len(args)-1] = stamped{input, c.now}
 
 	script := args[1].(string)

@@ -7,17 +7,31 @@ local redis = (function(real)
   local time = string.sub(ARGV[#ARGV], -16)
   ARGV[#ARGV] = string.sub(ARGV[#ARGV], 1, -17)
 
-  local function call(name, ...)
-    if name == 'TIME' then
-      return {string.sub(time, 1, 10), string.sub(time, 11)}
+  -- ttlIndex returns where a command's arguments have a TTL, if they do.
+  local function ttlIndex(name, args)
+    if name == 'PEXPIRE' or name == 'PSETEX' then
+      return 2
     end
-    local args = {...}
-    local ttl = name == 'PEXPIRE' and 2 or name == 'SET' and args[3] == 'PX' and 4
-    if ttl and string.find(args[ttl], '^[1-9]%d*$') then
-      args[ttl] = string.format('%d', args[ttl] + 3600000)
+    for i = 3, name == 'SET' and #args or 0 do
+      if args[i] == 'PX' then
+        return i + 1
+      end
     end
-    return real.call(name, unpack(args))
   end
-  return setmetatable({call = call}, {__index = real})
+
+  local function withClock(send)
+    return function(name, ...)
+      if name == 'TIME' then
+        return {string.sub(time, 1, 10), string.sub(time, 11)}
+      end
+      local args = {...}
+      local ttl = ttlIndex(name, args)
+      if ttl and string.find(args[ttl], '^[1-9]%d*$') then
+        args[ttl] = string.format('%d', args[ttl] + 3600000)
+      end
+      return send(name, unpack(args))
+    end
+  end
+  return setmetatable({call = withClock(real.call), pcall = withClock(real.pcall)}, {__index = real})
 end)(redis)
 

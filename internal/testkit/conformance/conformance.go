@@ -12,17 +12,10 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 	_ "time/tzdata" // the timelines name zones
-
-	"github.com/redislimit/redislimit"
 )
 
 const seedsVariable = "REDISLIMIT_TEST_SEEDS"
-
-// A Backend makes a limiter with no state, and a function that sets the clock
-// by which it decides. The suite uses one limiter at a time.
-type Backend func(t *testing.T) (limiter *redislimit.Limiter, setClock func(time.Time))
 
 // Run runs the suite, with so many seeds for each random test.
 func Run(t *testing.T, backend Backend, seeds int) {

@@ -1,4 +1,4 @@
-package redislimit_test
+package conformance_test
 
 import (
 	"context"
@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -19,7 +20,10 @@ import (
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/internal/testkit/conformance"
 	"github.com/redislimit/redislimit/internal/testkit/model"
+	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
+
+func TestMain(m *testing.M) { os.Exit(redistest.Main(m)) }
 
 // TestLinearizable checks that racing calls from several limiters could have been
 // made one at a time, each at some moment between its start and its return. A call
@@ -27,22 +31,25 @@ import (
 func TestLinearizable(t *testing.T) {
 	t.Run("in memory", func(t *testing.T) {
 		conformance.EachSeed(t, 4, func(t *testing.T, r *rand.Rand) {
-			limiter, setClock := memoryBackend(t)
-			checkLinearizable(t, recordHistories(t, r, fleet{limiter}, nil, setClock))
+			limiter, setClock := conformance.InMemory(t)
+			checkLinearizable(t, recordHistories(t, r, []*redislimit.Limiter{limiter}, nil, setClock))
 		})
 	})
-	onEachTopology(t, func(t *testing.T, connect connector) {
+	conformance.OnEach(t, conformance.Topologies(), func(t *testing.T, connect conformance.Connector) {
 		clock, stall := new(conformance.Clock), new(stalledTrip)
 		clients := []redis.UniversalClient{connect(t), connect(t), connect(t)}
-		clients[0].AddHook(stall.hook())
+		conformance.AddNodeHook(t, clients[0], stall.hook())
 		for _, client := range clients {
-			client.AddHook(unevenTrips)
-			client.AddHook(clock.Hook())
+			conformance.AddNodeHook(t, client, unevenTrips)
+			conformance.AddNodeHook(t, client, clock.Hook())
 		}
 		conformance.EachSeed(t, 2, func(t *testing.T, r *rand.Rand) {
-			prefix := freshPrefix()
-			hasty, err := redislimit.New(clients[0], redislimit.WithPrefix(prefix), redislimit.WithTimeout(stallTimeout))
-			limiters := fleet{closedWithTest(t, hasty, err), patientLimiter(t, clients[1], prefix), patientLimiter(t, clients[2], prefix)}
+			prefix := conformance.FreshPrefix()
+			limiters := []*redislimit.Limiter{
+				conformance.NewLimiter(t, clients[0], prefix, redislimit.WithTimeout(stallTimeout)),
+				conformance.NewLimiter(t, clients[1], prefix),
+				conformance.NewLimiter(t, clients[2], prefix),
+			}
 			checkLinearizable(t, recordHistories(t, r, limiters, stall, clock.Set))
 		})
 	})
@@ -160,7 +167,7 @@ func (r *racer) recordUndoing(start, end int64, call model.Call, verbs ...model.
 // recordHistories races random calls, in rounds between which the clock moves.
 // Several keys make enough callers for trips to be shared, and each history stays
 // short enough to check. Where there is a stall, it holds the first limiter's trips.
-func recordHistories(t *testing.T, r *rand.Rand, limiters fleet, stall *stalledTrip, setClock func(time.Time)) []*history {
+func recordHistories(t *testing.T, r *rand.Rand, limiters []*redislimit.Limiter, stall *stalledTrip, setClock func(time.Time)) []*history {
 	const rounds, racersEach, period = 3, 5, time.Hour
 	limits, histories := conformance.RandomLimits(r, 2, period), []*history{{}, {}, {}, {}}
 	racers := make([]*racer, racersEach*len(histories))
@@ -181,7 +188,11 @@ func recordHistories(t *testing.T, r *rand.Rand, limiters fleet, stall *stalledT
 		for _, h := range histories {
 			h.record(start, moments.Add(1), now, nil)
 		}
-		limiters.race(len(racers), func(i int, _ *redislimit.Limiter) { racers[i].race(t, fmt.Sprint(i, ".", round)) })
+		var racing sync.WaitGroup
+		for i, racer := range racers {
+			racing.Go(func() { racer.race(t, fmt.Sprint(i, ".", round)) })
+		}
+		racing.Wait()
 	}
 	return histories
 }
