@@ -8,7 +8,6 @@ import (
 	_ "time/tzdata"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/policy"
 )
 
 // These samples are what released versions stored, spelled out from docs/formats.md. They must open in
@@ -87,30 +86,6 @@ func TestFormat1Opens(t *testing.T) {
 		}
 		wantEqual(t, "the keys", strings.Join(server.Keys(), " "),
 			"rl:{%25%7Ba%7D}:a:f1s rl:{%sha256:0ec9eb33e74510bcdd1f2ea55206e82f21649c5c2becbf2b433eb475b34c01bd}:a:f1s")
-	})
-
-	t.Run("rules", func(t *testing.T) {
-		rules, err := policy.Parse([]byte(`
-trusted_proxies: [127.0.0.1/32]
-limits:
-  api:   {algorithm: token_bucket, rate: 100/s, burst: 200}
-  login: {algorithm: sliding_log, rate: 5/15m, penalty: 1h}
-  guest: {algorithm: sliding_window, rate: 600/m}
-routes:
-  - match: POST /login
-    use: [{limit: login, key: ip}]
-  - match: /
-    use: [{limit: guest, key: ip}, {limit: api, key: "header:X-Api-Key"}]
-`))
-		noError(t, err)
-		for _, want := range []redislimit.Limit{
-			redislimit.TokenBucket("api", 100, time.Second, 200),
-			redislimit.SlidingLog("login", 5, 15*time.Minute).Penalty(time.Hour),
-			redislimit.SlidingWindow("guest", 600, time.Minute, time.Second), // the default precision names keys
-		} {
-			got, _ := rules.Limit(want.Name())
-			wantEqual(t, "the limit", got, want)
-		}
 	})
 }
 

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -27,15 +29,17 @@ type Cluster struct {
 	// order of their slots, then those that began as replicas.
 	Servers []*Server
 
-	ids map[*Server]string
+	ids    map[*Server]string
+	routes sync.Map // the address to dial in place of a node's
 }
 
 // StartCluster starts a cluster whose primaries share the slots evenly, and
-// waits until every node is ready and knows the role of every other.
-func StartCluster(t TB, primaries, replicasEach int) *Cluster {
+// waits until every node is ready and knows the role of every other. The
+// arguments are extra ones for each redis-server.
+func StartCluster(t TB, primaries, replicasEach int, args ...string) *Cluster {
 	t.Helper()
 	c := &Cluster{
-		Servers: start(t, primaries*(1+replicasEach), config{text: clusterConfig}),
+		Servers: start(t, primaries*(1+replicasEach), config{text: clusterConfig, args: args}),
 		ids:     make(map[*Server]string),
 	}
 	for i, s := range c.Servers {
@@ -88,11 +92,34 @@ func (c *Cluster) Addrs() []string {
 	return addrs
 }
 
-// Client returns a new client with default options, closed when the test ends.
+// Client returns a new client with default options and [Cluster.Dial] as its
+// dialer, closed when the test ends.
 func (c *Cluster) Client(t TB) *redis.ClusterClient {
-	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: c.Addrs()})
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: c.Addrs(), Dialer: c.Dial})
 	closeAtEnd(t, client)
 	return client
+}
+
+// Link puts a link in front of a node, for the connections that [Cluster.Dial]
+// opens from now on. The nodes still reach each other directly.
+func (c *Cluster) Link(t TB, node *Server) *Link {
+	t.Helper()
+	link := StartLink(t, c.route(node.Addr))
+	c.routes.Store(node.Addr, link.Addr)
+	return link
+}
+
+// Dial is a dialer for go-redis that reaches a node through whatever
+// [Cluster.Link] and [Cluster.RefuseUndeclaredKeys] have put in front of it.
+func (c *Cluster) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, network, c.route(addr))
+}
+
+func (c *Cluster) route(addr string) string {
+	if via, ok := c.routes.Load(addr); ok {
+		return via.(string)
+	}
+	return addr
 }
 
 // Slot returns the slot of a Redis key, or of a hash tag in braces.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -170,6 +171,59 @@ func TestNutcracker(t *testing.T) {
 		}
 		for _, key := range keys {
 			wantValue(t, direct, key[:len(key)-1]+"b", "v")
+		}
+	}
+}
+
+func TestProxy(t *testing.T) {
+	t.Parallel()
+	first, second := redistest.Start(t), redistest.Start(t)
+	proxy := redistest.StartProxy(t, first.Addr)
+	c := proxy.Client(t)
+	hello := redis.NewMapStringInterfaceCmd(t.Context(), "hello", 2)
+	if err := c.Process(t.Context(), hello); err != nil || hello.Val()["mode"] != "standalone" {
+		t.Fatalf("HELLO 2 = %v, %v; want a shard's answer", hello.Val(), err)
+	}
+
+	proxy.AddShard(second.Addr)
+	shards := map[string]*redis.Client{first.Addr: first.Client(t), second.Addr: second.Client(t)}
+	for i := range 20 {
+		keys := []string{fmt.Sprintf("{%d}first", i), fmt.Sprintf("{%d}second", i+1)}
+		if err := c.Eval(t.Context(), "return redis.call('SET', KEYS[2], 'v')", keys).Err(); err != nil {
+			t.Fatal(err)
+		}
+		wantValue(t, shards[proxy.Shard(keys[0])], keys[1], "v")
+	}
+	for addr, shard := range shards {
+		if shard.DBSize(t.Context()).Val() == 0 {
+			t.Errorf("%s has no keys", addr)
+		}
+	}
+
+	second.Stop(t)
+	set(t, impatient(t, redistest.StartProxy(t, first.Addr).Addr), "RESP3 falls back", "v")
+	if err := redistest.StartProxy(t, second.Addr).Client(t).Get(t.Context(), "k").Err(); !redis.HasErrorPrefix(err, "upstream failure") {
+		t.Errorf("GET from a dead shard: %v; want the proxy's error", err)
+	}
+}
+
+func TestRefuseUndeclaredKeys(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 1, 0)
+	get := redis.NewScript("return redis.call('GET', ARGV[1])")
+	set(t, cluster.Client(t), "b", "v")
+	if err := get.Run(t.Context(), cluster.Client(t), []string{"a"}, "b").Err(); err != nil {
+		t.Fatalf("an undeclared key on a plain node: %v", err)
+	}
+
+	cluster.RefuseUndeclaredKeys(t, cluster.Servers[0])
+	c := cluster.Client(t)
+	for _, script := range []*redis.Script{get, get, redis.NewScript("return redis.pcall('MGET', KEYS[1], ARGV[1])")} {
+		if err := script.Run(t.Context(), c, []string{"a"}, "b").Err(); err == nil || !strings.Contains(err.Error(), "undeclared key") {
+			t.Errorf("an undeclared key: %v; want it refused", err)
+		}
+		if err := script.Run(t.Context(), c, []string{"b"}, "b").Err(); err != nil {
+			t.Errorf("a declared key: %v", err)
 		}
 	}
 }
