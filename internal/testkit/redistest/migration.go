@@ -3,8 +3,11 @@ package redistest
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 )
+
+var currentEpoch = regexp.MustCompile(`cluster_current_epoch:\d+`)
 
 // A Migration is a slot on its way from one primary to another. Until Finish,
 // From serves the keys that it still has and answers ASK for the others.
@@ -34,6 +37,20 @@ func (c *Cluster) BeginMigration(t TB, key string) *Migration {
 	return m
 }
 
+// BeginMigrations starts to move the slots of all the keys, each slot once.
+func (c *Cluster) BeginMigrations(t TB, keys ...string) []*Migration {
+	t.Helper()
+	var migrations []*Migration
+	begun := make(map[int]bool)
+	for _, key := range keys {
+		if slot := c.Slot(t, key); !begun[slot] {
+			begun[slot] = true
+			migrations = append(migrations, c.BeginMigration(t, key))
+		}
+	}
+	return migrations
+}
+
 // Keys returns the keys of the slot that have yet to move.
 func (m *Migration) Keys(t TB) []string {
 	t.Helper()
@@ -51,20 +68,78 @@ func (m *Migration) Move(t TB, keys ...string) {
 	}
 }
 
+// MoveHalf moves every second key that has yet to move.
+func (m *Migration) MoveHalf(t TB) {
+	t.Helper()
+	for pair := range slices.Chunk(m.Keys(t), 2) {
+		m.Move(t, pair[0])
+	}
+}
+
 // Finish moves the remaining keys, hands the slot over, and waits until every
 // node knows.
 func (m *Migration) Finish(t TB) {
 	t.Helper()
-	c := m.cluster
-	// One pass is enough: From takes no new key while the slot is migrating.
-	m.Move(t, m.Keys(t)...)
-	m.To.do(t, "CLUSTER", "SETSLOT", m.Slot, "NODE", c.ids[m.To])
-	m.From.do(t, "CLUSTER", "SETSLOT", m.Slot, "NODE", c.ids[m.To])
-	c.awaitAll(t, "a slot's new owner to be known", func(s *Server) error {
-		owner, err := c.owner(s, m.Slot)
-		if err == nil && owner != m.To {
-			return fmt.Errorf("%s still gives slot %d to %s", s.Addr, m.Slot, owner.Addr)
+	m.cluster.FinishMigrations(t, m)
+}
+
+// FinishMigrations finishes each migration. It waits for gossip once for each
+// receiving node, where [Migration.Finish] would wait once for each slot.
+func (c *Cluster) FinishMigrations(t TB, migrations ...*Migration) {
+	t.Helper()
+	byReceiver := make(map[*Server][]*Migration)
+	for _, m := range migrations {
+		byReceiver[m.To] = append(byReceiver[m.To], m)
+	}
+	for _, receiver := range c.Servers {
+		if group := byReceiver[receiver]; group != nil {
+			c.handOver(t, receiver, group)
 		}
-		return err
+	}
+}
+
+func (c *Cluster) handOver(t TB, receiver *Server, migrations []*Migration) {
+	t.Helper()
+	c.awaitOneEpoch(t)
+	for _, m := range migrations {
+		// One pass is enough: From takes no new key while the slot is migrating.
+		m.Move(t, m.Keys(t)...)
+		receiver.do(t, "CLUSTER", "SETSLOT", m.Slot, "NODE", c.ids[receiver])
+		m.From.do(t, "CLUSTER", "SETSLOT", m.Slot, "NODE", c.ids[receiver])
+	}
+	for _, m := range migrations {
+		c.awaitAll(t, "a slot's new owner to be known", func(s *Server) error {
+			owner, err := c.owner(s, m.Slot)
+			if err == nil && owner != receiver {
+				return fmt.Errorf("%s still gives slot %d to %s", s.Addr, m.Slot, owner.Addr)
+			}
+			return err
+		})
+	}
+}
+
+// awaitOneEpoch waits until every node has heard of the highest config epoch.
+//
+// A node that receives a slot takes the next epoch that it knows of, without a
+// vote. If it hasn't heard of the last hand-over yet, it can take the same epoch
+// as the slot's old owner. When Redis settles that collision in the old owner's
+// favour, the other nodes ignore the new owner's claim, and Redis 6.0 stays so.
+func (c *Cluster) awaitOneEpoch(t TB) {
+	t.Helper()
+	await(t, "the nodes to agree on the epoch", func() error {
+		var epochs []string
+		for _, s := range c.Servers {
+			if s.up() {
+				info, err := s.admin.ClusterInfo(context.Background()).Result()
+				if err != nil {
+					return err
+				}
+				epochs = append(epochs, currentEpoch.FindString(info))
+			}
+		}
+		if len(slices.Compact(epochs)) > 1 {
+			return fmt.Errorf("they report %q", epochs)
+		}
+		return nil
 	})
 }

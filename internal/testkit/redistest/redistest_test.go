@@ -122,6 +122,26 @@ func TestCluster(t *testing.T) {
 	}
 }
 
+// Two nodes that trade slots can take the same config epoch, if the second
+// hand-over doesn't wait for news of the first.
+func TestMigrationsThatEndTogether(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 3, 0)
+	c := cluster.Client(t)
+	keys := []string{"c", "b"} // of the second primary and the first
+	for range 3 {
+		migrations := cluster.BeginMigrations(t, keys...)
+		if migrations[0].To != migrations[1].From || migrations[1].To != migrations[0].From {
+			t.Fatal("the two slots don't cross")
+		}
+		for i, m := range migrations {
+			m.Finish(t)
+			set(t, m.To.Client(t), keys[i], m.To.Addr)
+			wantValue(t, c, keys[i], m.To.Addr)
+		}
+	}
+}
+
 func TestSentinel(t *testing.T) {
 	t.Parallel()
 	s := redistest.StartSentinel(t)
