@@ -12,6 +12,7 @@ import (
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/httplimit"
+	"github.com/redislimit/redislimit/internal/adapter/admit"
 )
 
 // UnaryClient waits for one unit of limit before each unary call. Calls share an
@@ -43,7 +44,7 @@ type pacer struct {
 }
 
 func newPacer(l *redislimit.Limiter, limit redislimit.Limit, key KeyFunc, opts []ClientOption) *pacer {
-	return apply(&pacer{limiter: l, limit: limit, keyOf: key, maxBlock: httplimit.DefaultMaxBlock}, opts)
+	return admit.Apply(&pacer{limiter: l, limit: limit, keyOf: key, maxBlock: httplimit.DefaultMaxBlock}, opts)
 }
 
 func (p *pacer) unary(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
@@ -72,7 +73,7 @@ func (p *pacer) stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.Clie
 // wait returns the call's key once the limit has admitted it.
 func (p *pacer) wait(ctx context.Context, cc *grpc.ClientConn, method string) (string, error) {
 	if p.limiter == nil {
-		return "", unsentError{errNoLimiter}
+		return "", unsentError{admit.ErrNoLimiter}
 	}
 	key, err := p.key(ctx, cc, method)
 	if err != nil {

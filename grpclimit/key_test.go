@@ -67,7 +67,7 @@ func TestByMetadata(t *testing.T) {
 	wantCode(t, with(" a "), codes.ResourceExhausted)
 	wantCode(t, with("c", "a"), codes.InvalidArgument)
 	wantCode(t, with(""), codes.InvalidArgument)
-	wantEqual(t, "message", status.Convert(with()).Message(), "the call has no rate limit key: the X-API-Key metadata must have one value")
+	wantEqual(t, "message", status.Convert(with()).Message(), "the call has no rate limit key: the X-API-Key metadata is missing")
 
 	d, err := l.Peek(t.Context(), httplimit.HeaderKey("a"), limit)
 	if err != nil || d.Allowed {

@@ -30,10 +30,10 @@ func WithRefusalStatus(f func(context.Context, redislimit.Decision) *status.Stat
 	return func(g *gate) { g.refusalStatus = f }
 }
 
-// WithLogger sets where the cause of an Internal status is logged, since the
-// client isn't told. The default is [slog.Default].
+// WithLogger sets where an invalid limit, an untrusted proxy and the cause of an
+// Internal status are logged. The default is [slog.Default].
 func WithLogger(l *slog.Logger) Option {
-	return func(g *gate) { g.logger = l }
+	return func(g *gate) { g.Logger = l }
 }
 
 // A ClientOption changes how a client interceptor treats its upstream.
@@ -44,13 +44,4 @@ type ClientOption func(*pacer)
 // blocks anything.
 func WithMaxBlock(d time.Duration) ClientOption {
 	return func(p *pacer) { p.maxBlock = d }
-}
-
-func apply[T any, O ~func(*T)](to *T, opts []O) *T {
-	for _, opt := range opts {
-		if opt != nil {
-			opt(to)
-		}
-	}
-	return to
 }

@@ -15,7 +15,8 @@ import (
 type ChooseFunc func(ctx context.Context, method string, msg any) ([]redislimit.Request, error)
 
 // Unary charges each unary call one unit of limit, under the key that key gives
-// for it. Otherwise it works as [UnaryFunc] does.
+// for it. Otherwise it works as [UnaryFunc] does. An invalid limit is logged at
+// once, and every call then gets Internal.
 func Unary(l *redislimit.Limiter, limit redislimit.Limit, key KeyFunc, opts ...Option) grpc.UnaryServerInterceptor {
 	return newGate(l, opts).chargeOne(limit, key).unary
 }
@@ -45,9 +46,9 @@ func StreamFunc(l *redislimit.Limiter, choose ChooseFunc, opts ...Option) grpc.S
 }
 
 // FromContext returns the decision that admitted a call or opened a stream, for
-// the handler to read or to pass to [redislimit.Limiter.Settle]. With one limit
-// it is that limit's own decision; with several, its Parts are in the order
-// chosen. In a chain it comes from the last interceptor that applied a limit.
+// the handler to read or to pass to [redislimit.Limiter.Settle]. With several
+// limits, [redislimit.Decision.Part] finds each one's decision by its name.
+// In a chain it comes from the last interceptor that applied a limit.
 func FromContext(ctx context.Context) (*redislimit.Decision, bool) {
 	return admit.FromContext(ctx)
 }
@@ -58,7 +59,7 @@ func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 		_ = grpc.SetTrailer(ctx, rejected.trailer) // It fails only if there is no client to tell.
 		return nil, rejected.err
 	}
-	defer permit.Release(ctx) //nolint:errcheck // Observers see the error, and the permit runs out by itself.
+	defer permit.Release(ctx) //nolint:errcheck // Observers see the error, and the permit expires by itself.
 	return handler(admitted, req)
 }
 

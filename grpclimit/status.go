@@ -1,10 +1,7 @@
 package grpclimit
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"log/slog"
 	"strconv"
 	"time"
 
@@ -16,7 +13,6 @@ import (
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/internal/adapter/admit"
-	"github.com/redislimit/redislimit/internal/adapter/outcome"
 )
 
 const (
@@ -56,16 +52,17 @@ func (g *gate) pushback(ctx context.Context, retryAfter time.Duration) string {
 
 // failure leaves retries to the client's own backoff.
 func (g *gate) failure(ctx context.Context, err error) *rejection {
-	g.logFault(ctx, err)
+	g.LogIfInternal(ctx, err)
 	return &rejection{err: errorStatus(err).Err()}
 }
 
-// logFault logs an error that the reply doesn't explain. The limiter logs
-// outages itself.
-func (g *gate) logFault(ctx context.Context, err error) {
-	if errorStatus(err).Code() == codes.Internal {
-		cmp.Or(g.logger, slog.Default()).ErrorContext(ctx, "grpclimit: cannot apply the rate limit", "error", err)
-	}
+var failureCodes = map[admit.Failure]codes.Code{
+	admit.Internal:    codes.Internal,
+	admit.BadRequest:  codes.InvalidArgument,
+	admit.TooLarge:    codes.InvalidArgument,
+	admit.Unavailable: codes.Unavailable,
+	admit.Canceled:    codes.Canceled,
+	admit.Deadline:    codes.DeadlineExceeded,
 }
 
 // errorStatus never holds err's text, unless err is itself a status.
@@ -74,22 +71,8 @@ func errorStatus(err error) *status.Status {
 	if own, ok := err.(interface{ GRPCStatus() *status.Status }); ok && own.GRPCStatus().Code() != codes.OK {
 		return own.GRPCStatus()
 	}
-	if missing, ok := errors.AsType[noKeyError](err); ok {
-		return status.New(codes.InvalidArgument, "the call has no rate limit key: "+missing.reason)
-	}
-	if errors.Is(err, ErrNoKey) {
-		return status.New(codes.InvalidArgument, "the call has no rate limit key")
-	}
-	switch outcome.OfError(err) {
-	case outcome.TooLarge:
-		return status.New(codes.InvalidArgument, "the call costs more than the rate limit can ever allow")
-	case outcome.Unavailable, outcome.Overloaded, outcome.Closed:
-		return status.New(codes.Unavailable, "the rate limiter is unavailable")
-	case outcome.Canceled:
-		return status.New(codes.Canceled, "the call ended before it could be admitted")
-	case outcome.Deadline:
-		return status.New(codes.DeadlineExceeded, "the call could not be admitted before its deadline")
-	default:
-		return status.New(codes.Internal, "the rate limit could not be applied")
-	}
+	failure, message := admit.Explain(err, "call")
+	return status.New(failureCodes[failure], message)
 }
+
+func isInternal(err error) bool { return errorStatus(err).Code() == codes.Internal }

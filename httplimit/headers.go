@@ -19,6 +19,9 @@ const (
 	headerPolicy     = "Ratelimit-Policy"
 )
 
+// limitHeaders are the headers that describe limits.
+var limitHeaders = [...]string{headerPolicy, headerState, headerLimit, headerRemaining, headerReset}
+
 // SetHeaders tells a client about a decision that came without an error:
 //
 //	RateLimit-Policy: "api";q=100;w=60   an item for each limit
@@ -46,7 +49,7 @@ func setHeaders(h http.Header, d *redislimit.Decision, hidden hiddenLimits) {
 	// These stay on the stack unless there are many limits.
 	policies := readList(make([]byte, 0, 256), h[headerPolicy])
 	states := readList(make([]byte, 0, 256), h[headerState])
-	tightest, found := readStanding(h)
+	tightest, found := readStatus(h)
 
 	parts, changed := partsOf(d), false
 	for i := range parts {
@@ -54,7 +57,7 @@ func setHeaders(h http.Header, d *redislimit.Decision, hidden hiddenLimits) {
 		if part.Degraded || !admit.CanRefuse(part.Limit) || hidden.contains(&part.Limit) {
 			continue
 		}
-		s := standingOf(part)
+		s := statusOf(part)
 		if !found || s.tighterThan(tightest) {
 			tightest, found = s, true
 		}
@@ -69,7 +72,7 @@ func setHeaders(h http.Header, d *redislimit.Decision, hidden hiddenLimits) {
 		changed = true
 	}
 	if changed {
-		writeFields(h, policies, states, tightest)
+		writeHeaders(h, policies, states, tightest)
 	}
 
 	if !d.Allowed {
@@ -86,16 +89,16 @@ func partsOf(d *redislimit.Decision) []redislimit.Decision {
 	return d.Parts
 }
 
-// A standing is what the X-RateLimit headers say of one limit.
-type standing struct {
+// A limitStatus is what the X-RateLimit headers say of one limit.
+type limitStatus struct {
 	limit, remaining int64
 	reset            int64 // Unix seconds
 	refused          bool
 	retryAfter       time.Duration
 }
 
-func standingOf(d *redislimit.Decision) standing {
-	s := standing{
+func statusOf(d *redislimit.Decision) limitStatus {
+	s := limitStatus{
 		limit:      d.Limit.Max(),
 		remaining:  d.Remaining,
 		reset:      d.At.Add(max(d.ResetAfter, d.RetryAfter)).Add(time.Second - 1).Unix(),
@@ -108,8 +111,8 @@ func standingOf(d *redislimit.Decision) standing {
 	return s
 }
 
-// readStanding reads back what outer middleware has said.
-func readStanding(h http.Header) (s standing, ok bool) {
+// readStatus reads back what another limiter has said.
+func readStatus(h http.Header) (s limitStatus, ok bool) {
 	if s.remaining, ok = intHeader(h, headerRemaining); !ok {
 		return s, false
 	}
@@ -120,7 +123,7 @@ func readStanding(h http.Header) (s standing, ok bool) {
 	return s, ok
 }
 
-func (s standing) tighterThan(other standing) bool {
+func (s limitStatus) tighterThan(other limitStatus) bool {
 	switch {
 	case s.refused != other.refused:
 		return s.refused
@@ -133,11 +136,10 @@ func (s standing) tighterThan(other standing) bool {
 	}
 }
 
-// writeFields sets the five headers. Their values are cut from one string and
+// writeHeaders sets the five headers. Their values are cut from one string and
 // one slice, which takes two allocations in place of ten.
-func writeFields(h http.Header, policies, states list, s standing) {
-	names := [...]string{headerPolicy, headerState, headerLimit, headerRemaining, headerReset}
-	var ends [len(names)]int
+func writeHeaders(h http.Header, policies, states list, s limitStatus) {
+	var ends [len(limitHeaders)]int
 
 	buf := append(policies, states...) //nolint:gocritic // The policies come first, and are in place already.
 	ends[0], ends[1] = len(policies), len(buf)
@@ -146,8 +148,8 @@ func writeFields(h http.Header, policies, states list, s standing) {
 		ends[2+i] = len(buf)
 	}
 
-	text, values, start := string(buf), make([]string, len(names)), 0
-	for i, name := range names {
+	text, values, start := string(buf), make([]string, len(limitHeaders)), 0
+	for i, name := range limitHeaders {
 		values[i], start = text[start:ends[i]], ends[i]
 		h[name] = values[i : i+1 : i+1]
 	}

@@ -62,7 +62,7 @@ func TestHeaders(t *testing.T) {
 		},
 		"a window under a second": {
 			limits{redislimit.FixedWindow("api", 5, 100*time.Millisecond)}, 1,
-			fields{`"api";q=5;w=1`, `"api";r=4;t=1`, "5", "4", unix(1), ""},
+			fields{`"api";q=50;w=1`, `"api";r=4;t=1`, "5", "4", unix(1), ""},
 		},
 		"a quota": {
 			limits{redislimit.Quota("plan", 1e12, redislimit.Monthly, nil)}, 1,

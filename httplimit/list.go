@@ -2,7 +2,9 @@ package httplimit
 
 import (
 	"bytes"
+	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/redislimit/redislimit"
 )
@@ -16,7 +18,10 @@ const (
 	paramReset      = ";t="
 )
 
-const itemSeparator = ", "
+const (
+	itemSeparator = ", "
+	maxInteger    = 999_999_999_999_999 // in a structured field (RFC 9651)
+)
 
 // A list is the value of RateLimit or RateLimit-Policy. Its methods may reuse
 // its memory, as append does. Valid limit names need no escaping.
@@ -32,13 +37,51 @@ func readList(buf list, lines []string) list {
 	return buf
 }
 
+func (l list) join(other list) list {
+	if len(other) == 0 {
+		return l
+	}
+	return append(l.separated(), other...)
+}
+
+func (l list) setIn(h http.Header, name string) {
+	if len(l) > 0 {
+		h[name] = []string{string(l)}
+	}
+}
+
 func (l list) withPolicy(limit *redislimit.Limit) list {
 	n, per := limit.Rate()
-	l = l.withItem(limit.Name()).withParam(paramQuota, n)
+	l = l.withItem(limit.Name())
 	if limit.Algorithm() == redislimit.AlgorithmConcurrency {
-		return append(l, paramConcurrent...)
+		return append(l.withParam(paramQuota, n), paramConcurrent...)
 	}
-	return l.withParam(paramWindow, seconds(per))
+	quota, window := inWholeSeconds(n, per)
+	return l.withParam(paramQuota, quota).withParam(paramWindow, window)
+}
+
+// inWholeSeconds restates n per period over the fewest periods that make a whole
+// number of seconds, since the draft allows no fractions.
+func inWholeSeconds(n int64, per time.Duration) (quota, window int64) {
+	if per%time.Second == 0 {
+		return n, seconds(per)
+	}
+	const second = int64(time.Second / time.Microsecond)
+	micros := (per + time.Microsecond - 1).Microseconds() // The limiter rounds up too.
+	common := gcd(micros, second)
+	if periods := second / common; n <= maxInteger/periods {
+		return n * periods, micros / common
+	}
+	// A quota this large loses next to nothing by rounding.
+	window = seconds(per)
+	return min(int64(float64(n)*float64(window*second)/float64(micros)), maxInteger), window
+}
+
+func gcd(a, b int64) int64 {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a
 }
 
 func (l list) withState(d *redislimit.Decision) list {
@@ -68,6 +111,18 @@ func (l list) separated() list {
 		return l
 	}
 	return append(l, itemSeparator...)
+}
+
+// names returns the name of each item that withItem began.
+func (l list) names() []string {
+	var names []string
+	for item := range bytes.SplitSeq(l, []byte(itemSeparator)) {
+		if quoted, ok := bytes.CutPrefix(item, []byte(`"`)); ok {
+			name, _, _ := bytes.Cut(quoted, []byte(`"`))
+			names = append(names, string(name))
+		}
+	}
+	return names
 }
 
 // remaining reads the named item's remaining units, if withState wrote it.

@@ -1,40 +1,34 @@
 package httplimit
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"log/slog"
 	"net/http"
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/internal/adapter/admit"
-)
-
-var (
-	errNoLimiter = errors.New("httplimit: the limiter is nil")
-	errNoFunc    = errors.New("httplimit: the key or choose function is nil")
+	"github.com/redislimit/redislimit/internal/adapter/caller"
 )
 
 // Middleware charges each request one unit of limit, under the key that key
-// gives for it. Otherwise it works as [MiddlewareFunc] does.
+// gives for it. Otherwise it works as [MiddlewareFunc] does. An invalid limit is
+// logged at once, and every request then gets a 500.
 func Middleware(l *redislimit.Limiter, limit redislimit.Limit, key KeyFunc, opts ...Option) func(http.Handler) http.Handler {
 	if key == nil {
 		return MiddlewareFunc(l, nil, opts...)
 	}
 	g := newGate(l, opts)
+	g.CheckLimit(limit)
 	return func(next http.Handler) http.Handler {
+		next = mergingIfProxy(next)
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			r = g.withLogger(r)
 			k, err := key(r)
+			req, err := g.Request(r.Context(), limit, k, err)
 			if err != nil {
-				if admit.CanRefuse(limit) {
-					g.fail(w, r, err)
-					return
-				}
-				g.logFault(r, err)
-				k = ""
+				g.fail(w, r, err)
+				return
 			}
-			g.serve(w, r, next, []redislimit.Request{{Key: k, Limit: limit}})
+			g.serve(w, r, next, []redislimit.Request{req})
 		})
 	}
 }
@@ -49,12 +43,15 @@ func Middleware(l *redislimit.Limiter, limit redislimit.Limit, key KeyFunc, opts
 // A request with an empty key fails with [ErrNoKey], unless that limit is Shadow
 // or Unlimited. [WriteError] lists the replies to errors, choose's included.
 func MiddlewareFunc(l *redislimit.Limiter, choose func(*http.Request) ([]redislimit.Request, error), opts ...Option) func(http.Handler) http.Handler {
-	if choose == nil {
-		choose = func(*http.Request) ([]redislimit.Request, error) { return nil, errNoFunc }
-	}
 	g := newGate(l, opts)
+	if choose == nil {
+		g.LogMistake(admit.ErrNoFunc)
+		choose = func(*http.Request) ([]redislimit.Request, error) { return nil, admit.ErrNoFunc }
+	}
 	return func(next http.Handler) http.Handler {
+		next = mergingIfProxy(next)
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			r = g.withLogger(r)
 			switch reqs, err := choose(r); {
 			case err != nil:
 				g.fail(w, r, err)
@@ -68,61 +65,49 @@ func MiddlewareFunc(l *redislimit.Limiter, choose func(*http.Request) ([]redisli
 }
 
 // FromContext returns the decision that admitted a request, for the handler to
-// read or to pass to [redislimit.Limiter.Settle]. With one limit it is that
-// limit's own decision; with several, its Parts are in the order chosen. Under
+// read or to pass to [redislimit.Limiter.Settle]. With several limits,
+// [redislimit.Decision.Part] finds each one's decision by its name. Under
 // stacked middleware it comes from the innermost one that applied a limit.
 func FromContext(ctx context.Context) (*redislimit.Decision, bool) {
 	return admit.FromContext(ctx)
 }
 
-// A gate is what the two middlewares share: all that follows the choice of
-// limits.
+// A gate gives the answers of an admit.Gate in HTTP.
 type gate struct {
-	limiter   *redislimit.Limiter
+	admit.Gate
 	onRefusal func(http.ResponseWriter, *http.Request, redislimit.Decision) // nil for the default
 	onError   func(http.ResponseWriter, *http.Request, error)               // nil for the default
 	hidden    hiddenLimits
-	logger    *slog.Logger // nil for slog.Default
 }
 
 func newGate(l *redislimit.Limiter, opts []Option) *gate {
-	g := &gate{limiter: l}
-	for _, opt := range opts {
-		if opt != nil {
-			opt(g)
-		}
-	}
+	g := admit.Apply(&gate{Gate: admit.Gate{Package: "httplimit", Limiter: l}}, opts)
+	g.CheckLimiter()
 	return g
 }
 
-func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler, reqs []redislimit.Request) {
-	if g.limiter == nil {
-		g.fail(w, r, errNoLimiter)
-		return
+// withLogger lets a key function warn of an untrusted proxy in the gate's log.
+// Copying a request is slow, so it does that only where there may be a warning.
+func (g *gate) withLogger(r *http.Request) *http.Request {
+	if g.Logger == nil || !caller.IsForwarded(caller.HTTPHeaders(r.Header)) {
+		return r
 	}
-	reqs, ok := admit.WaiveKeyless(reqs)
-	if !ok {
-		g.fail(w, r, ErrNoKey)
-		return
-	}
-	ctx := r.Context()
-	permit, d, err := admit.Decide(ctx, g.limiter, reqs)
-	if err != nil {
-		g.fail(w, r, err)
-		return
-	}
-	defer permit.Release(ctx) //nolint:errcheck // Observers see the error, and the permit runs out by itself.
+	return r.WithContext(caller.WithLogger(r.Context(), g.Logger))
+}
 
-	if !d.Allowed {
-		g.refuse(w, r, &d)
-		return
-	}
-	if err := admit.WaitOut(ctx, g.limiter, &d); err != nil {
+func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler, reqs []redislimit.Request) {
+	ctx := r.Context()
+	permit, d, err := g.Admit(ctx, reqs)
+	switch {
+	case err != nil:
 		g.fail(w, r, err)
-		return
+	case !d.Allowed:
+		g.refuse(w, r, &d)
+	default:
+		defer permit.Release(ctx) //nolint:errcheck // Observers see the error, and the permit expires by itself.
+		setHeaders(w.Header(), &d, g.hidden)
+		next.ServeHTTP(w, r.WithContext(admit.NewContext(ctx, &d)))
 	}
-	setHeaders(w.Header(), &d, g.hidden)
-	next.ServeHTTP(w, r.WithContext(admit.NewContext(ctx, &d)))
 }
 
 func (g *gate) refuse(w http.ResponseWriter, r *http.Request, d *redislimit.Decision) {
@@ -135,18 +120,10 @@ func (g *gate) refuse(w http.ResponseWriter, r *http.Request, d *redislimit.Deci
 }
 
 func (g *gate) fail(w http.ResponseWriter, r *http.Request, err error) {
-	g.logFault(r, err)
+	g.LogIfInternal(r.Context(), err)
 	if g.onError != nil {
 		g.onError(w, r, err)
 		return
 	}
 	WriteError(w, r, err)
-}
-
-// logFault logs an error that the reply doesn't explain. The limiter logs
-// outages itself.
-func (g *gate) logFault(r *http.Request, err error) {
-	if errorProblem(err).Status == http.StatusInternalServerError {
-		cmp.Or(g.logger, slog.Default()).ErrorContext(r.Context(), "httplimit: cannot apply the rate limit", "error", err)
-	}
 }

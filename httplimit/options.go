@@ -40,10 +40,10 @@ func WithHiddenFunc(hide func(redislimit.Limit) bool) Option {
 	}
 }
 
-// WithLogger sets where the cause of a 500 is logged, since the client isn't
-// told. The default is [slog.Default].
+// WithLogger sets where an invalid limit, an untrusted proxy and the cause of a
+// 500 are logged. The default is [slog.Default].
 func WithLogger(l *slog.Logger) Option {
-	return func(g *gate) { g.logger = l }
+	return func(g *gate) { g.Logger = l }
 }
 
 type hiddenLimits []func(redislimit.Limit) bool

@@ -1,13 +1,13 @@
 package httplimit
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/redislimit/redislimit"
+	"github.com/redislimit/redislimit/internal/adapter/admit"
 )
 
 const quotaExceeded = "https://iana.org/assignments/http-problem-types#quota-exceeded"
@@ -37,23 +37,19 @@ func WriteError(w http.ResponseWriter, _ *http.Request, err error) {
 	p.write(w)
 }
 
+var failureStatuses = map[admit.Failure]int{
+	admit.Internal:    http.StatusInternalServerError,
+	admit.BadRequest:  http.StatusBadRequest,
+	admit.TooLarge:    http.StatusRequestEntityTooLarge,
+	admit.Unavailable: http.StatusServiceUnavailable,
+	// The client may still be there, and would take silence for a 200.
+	admit.Canceled: http.StatusServiceUnavailable,
+	admit.Deadline: http.StatusServiceUnavailable,
+}
+
 func errorProblem(err error) problem {
-	if missing, ok := errors.AsType[noKeyError](err); ok {
-		return statusProblem(http.StatusBadRequest, "The request has no rate limit key: "+missing.reason+".")
-	}
-	switch {
-	case errors.Is(err, ErrNoKey):
-		return statusProblem(http.StatusBadRequest, "The request has no rate limit key.")
-	case errors.Is(err, redislimit.ErrTooLarge):
-		return statusProblem(http.StatusRequestEntityTooLarge, "The request costs more than the rate limit can ever allow.")
-	case errors.Is(err, redislimit.ErrUnavailable), errors.Is(err, redislimit.ErrOverloaded), errors.Is(err, redislimit.ErrClosed):
-		return statusProblem(http.StatusServiceUnavailable, "The service cannot take requests right now.")
-	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		// The client may still be there, and would take silence for a 200.
-		return statusProblem(http.StatusServiceUnavailable, "The request ended before it could be admitted.")
-	default:
-		return statusProblem(http.StatusInternalServerError, "The rate limit could not be applied.")
-	}
+	failure, message := admit.Explain(err, "request")
+	return statusProblem(failureStatuses[failure], strings.ToUpper(message[:1])+message[1:]+".")
 }
 
 func statusProblem(status int, detail string) problem {

@@ -3,13 +3,13 @@ package httplimit
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/redislimit/redislimit"
+	"github.com/redislimit/redislimit/internal/adapter/admit"
 )
 
 // DefaultMaxBlock is the longest that a [Transport] obeys a Retry-After for,
@@ -18,7 +18,7 @@ const DefaultMaxBlock = 5 * time.Minute
 
 // ErrSuspended is a [Transport]'s error for a limit of 0, which no wait would
 // get a call through.
-var ErrSuspended = errors.New("httplimit: the limit is suspended")
+var ErrSuspended = redislimit.ErrSuspended
 
 // A Transport is an [http.RoundTripper] that waits on a shared limit before
 // each call, redirects included. When the upstream answers 429 with a
@@ -88,7 +88,7 @@ func (t *Transport) base() http.RoundTripper {
 // wait returns the request's key once the limit has admitted it.
 func (t *Transport) wait(r *http.Request) (string, error) {
 	if t.Limiter == nil {
-		return "", errNoLimiter
+		return "", admit.ErrNoLimiter
 	}
 	keyOf := t.Key
 	if keyOf == nil {

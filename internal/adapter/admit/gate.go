@@ -1,0 +1,141 @@
+package admit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/redislimit/redislimit"
+	"github.com/redislimit/redislimit/internal/adapter/caller"
+)
+
+// Mistakes in how an adapter was set up.
+var (
+	ErrNoLimiter = errors.New("redislimit: the limiter is nil")
+	ErrNoFunc    = errors.New("redislimit: the key or choose function is nil")
+)
+
+// A Gate admits the requests of one middleware or interceptor.
+type Gate struct {
+	Package string // the adapter's name, for the log
+	Limiter *redislimit.Limiter
+	Logger  *slog.Logger // nil for slog.Default
+
+	// IsInternal reports whether the reply to an error hides its cause. If it is
+	// nil, [Explain] says.
+	IsInternal func(error) bool
+}
+
+// Apply runs the options that aren't nil on to, and returns it.
+func Apply[T any, O ~func(*T)](to *T, opts []O) *T {
+	for _, opt := range opts {
+		if opt != nil {
+			opt(to)
+		}
+	}
+	return to
+}
+
+// Request returns the request for one unit of limit, given the results of a key
+// function. A limit that refuses nobody does without its key.
+func (g *Gate) Request(ctx context.Context, limit redislimit.Limit, key string, keyErr error) (redislimit.Request, error) {
+	if keyErr == nil {
+		return redislimit.Request{Key: key, Limit: limit}, nil
+	}
+	if CanRefuse(limit) {
+		return redislimit.Request{}, keyErr
+	}
+	g.LogIfInternal(ctx, keyErr)
+	return redislimit.Request{Limit: limit}, nil
+}
+
+// Admit decides reqs, which must not be empty, and waits out any Delay. If ctx
+// ends first, or its deadline says that it will, the units and the permit go
+// back and the error is the context's. Otherwise the caller releases the permit.
+func (g *Gate) Admit(ctx context.Context, reqs []redislimit.Request) (*redislimit.Permit, redislimit.Decision, error) {
+	if g.Limiter == nil {
+		return nil, redislimit.Decision{}, ErrNoLimiter
+	}
+	reqs, err := SkipKeyless(reqs)
+	if err != nil {
+		return nil, redislimit.Decision{}, err
+	}
+	permit, d, err := Decide(ctx, g.Limiter, reqs)
+	if err != nil || !d.Allowed || d.Delay <= 0 {
+		return permit, d, err
+	}
+	if err := sleep(ctx, d.Delay); err != nil {
+		unused := d                           // A copy, so that d needn't live on the heap.
+		_ = g.Limiter.Settle(ctx, &unused, 0) // At worst the charge stands.
+		_ = permit.Release(ctx)               // At worst the permit expires by itself.
+		return nil, d, err
+	}
+	return permit, d, nil
+}
+
+// SkipKeyless lets a request do without a key for limits that refuse nobody, so
+// that trying a limit in shadow breaks no client. It returns [caller.ErrNoKey]
+// if any other limit lacks its key.
+func SkipKeyless(reqs []redislimit.Request) ([]redislimit.Request, error) {
+	for i := range reqs {
+		if reqs[i].Key != "" {
+			continue
+		}
+		if CanRefuse(reqs[i].Limit) {
+			return nil, caller.ErrNoKey
+		}
+		reqs = slices.Clone(reqs) // The caller may share its slice between requests.
+		// A stand-in keeps the Decision's Parts in the order chosen. It is a
+		// shadow so that a ban on a real key of this name doesn't match it.
+		reqs[i] = redislimit.Request{Key: "none", Limit: redislimit.Unlimited(reqs[i].Limit.Name()).Shadow()}
+	}
+	return reqs, nil
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	if Outlasts(ctx, d) {
+		return context.DeadlineExceeded
+	}
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// CheckLimiter logs at start-up that the limiter is nil, if it is.
+func (g *Gate) CheckLimiter() {
+	if g.Limiter == nil {
+		g.LogMistake(ErrNoLimiter)
+	}
+}
+
+// CheckLimit logs at start-up that limit is invalid, if it is.
+func (g *Gate) CheckLimit(limit redislimit.Limit) {
+	if err := limit.Validate(); err != nil {
+		g.LogMistake(err)
+	}
+}
+
+// LogMistake logs a mistake in the set-up. The constructors can't return one.
+func (g *Gate) LogMistake(err error) {
+	g.logger().Error(g.Package+": the rate limit is set up wrongly, so every request will fail", "error", err)
+}
+
+// LogIfInternal logs an error that the reply doesn't explain. The limiter logs
+// outages itself.
+func (g *Gate) LogIfInternal(ctx context.Context, err error) {
+	isInternal := g.IsInternal
+	if isInternal == nil {
+		isInternal = explainsAsInternal
+	}
+	if isInternal(err) {
+		g.logger().ErrorContext(ctx, g.Package+": cannot apply the rate limit", "error", err)
+	}
+}
+
+func (g *Gate) logger() *slog.Logger { return cmp.Or(g.Logger, slog.Default()) }
