@@ -1,178 +1,143 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/redislimit/redislimit/cmd/redislimit/internal/accesslog"
 	"github.com/redislimit/redislimit/cmd/redislimit/internal/replay"
-	"github.com/redislimit/redislimit/internal/duration"
-)
-
-const (
-	barWidth   = 40
-	namedLines = 10 // in text; JSON has more
+	"github.com/redislimit/redislimit/policy"
 )
 
 func (a *app) simulateCommand() *cobra.Command {
 	var rows uint
+	var fields []string
 	cmd := &cobra.Command{
 		Use:   "simulate LOG",
 		Short: "Replay an access log through the rules",
 		Long: `Replay an access log through the rules, on the log's own clock and with no Redis,
 and show who would have been refused and when.
 
-LOG is in common or combined format, plain or gzip; - is standard input. Limits
-that need more than a log has, such as a header, are skipped and listed.`,
+LOG is in common or combined format, or has a JSON object on each line. It may be
+gzipped, and - is standard input. Limits that need more than the log has, such as
+a header, are skipped and listed.
+
+Caddy's JSON is read as it is. For other JSON, say where each value is with
+--field NAME=PATH. A path is like user.id; a dot inside a key is written \.
+
+  time, ip                 required
+  method, uri, or request  required; request is like "GET /path HTTP/1.1"
+  host                     for routes with a host
+  identity, header:NAME    for limits that count by them
+  plan                     the identity's plan
+  cost, cost:LIMIT         the cost under every limit, or under one`,
 		Example: `  redislimit simulate /var/log/nginx/access.log --rules rules.yaml
-  zcat -f access.log.2.gz access.log.1 access.log | redislimit simulate - --json`,
+  zcat -f access.log.2.gz access.log.1 access.log | redislimit simulate - --json
+  redislimit simulate caddy.log --field identity=user_id
+  redislimit simulate app.log --field time=at,ip=peer,method=verb,uri=path \
+    --field identity=tenant.id,plan=tenant.plan,cost:tokens=usage.total`,
 		Args: namedArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			rules, err := a.loadRules()
-			if err != nil {
-				return err
-			}
-			log, size, err := a.openLog(args[0])
-			if err != nil {
-				return err
-			}
-			defer log.Close()
-
-			progress := newProgress(a.stderr, log, size)
-			report, err := replay.Run(cmd.Context(), rules, progress, progress.show)
-			progress.finish()
-			if report != nil {
-				if err := a.print(newSimulation(report, rows)); err != nil {
-					return err
-				}
-			}
-			switch {
-			case err != nil:
-				return fmt.Errorf("could not replay all of %s: %w", args[0], err)
-			case report.Requests == 0 && report.Unreadable.Count > 0:
-				return fmt.Errorf("no line of %s could be read as an access log", args[0])
-			}
-			return nil
+			return a.simulate(cmd.Context(), args[0], fields, rows)
 		},
 	}
 	cmd.Flags().UintVarP(&rows, "count", "n", defaultRows, "how many refused clients to list, or 0 for all")
+	cmd.Flags().StringSliceVar(&fields, "field", nil, "where a JSON log has a value, as `NAME=PATH`; repeat it, or use commas")
 	return cmd
 }
 
-// openLog also returns the log's size, which is 0 for a pipe.
-func (a *app) openLog(path string) (io.ReadCloser, int64, error) {
+func (a *app) simulate(ctx context.Context, path string, fieldFlags []string, rows uint) error {
+	rules, err := a.loadRules()
+	if err != nil {
+		return err
+	}
+	fields, err := parseLogFields(fieldFlags, rules)
+	if err != nil {
+		return usageErrorf("--field: %w", err)
+	}
+	size, err := logSize(path)
+	if err != nil {
+		return err
+	}
+	log := a.openLog(ctx, path)
+	defer log.Close()
+
+	progress := newProgress(a.stderr, log, size)
+	report, err := replay.Run(ctx, rules, progress, fields, progress.show)
+	progress.finish()
+	if report != nil {
+		if err := a.print(newSimulation(report, rows)); err != nil {
+			return err
+		}
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("could not replay all of %s: %w", path, err)
+	case len(report.UnseenFields) > 0:
+		return fmt.Errorf("no line of %s has the field %s", path, strings.Join(report.UnseenFields, ", nor "))
+	case report.Requests > 0:
+		return nil
+	case report.OtherMessages > 0:
+		return fmt.Errorf("no line of %s is from Caddy's access log; for other JSON, name the fields with --field", path)
+	case report.Unreadable.Count+report.Rejected.Count > 0:
+		return fmt.Errorf("no line of %s could be replayed", path)
+	}
+	return nil
+}
+
+func parseLogFields(flags []string, rules *policy.Rules) (accesslog.Fields, error) {
+	fields, err := accesslog.ParseFields(flags)
+	for _, name := range fields.CostLimits() {
+		if _, ok := rules.Definition(name); !ok {
+			return fields, fmt.Errorf("cost:%s names no limit in the rules", name)
+		}
+	}
+	return fields, err
+}
+
+// logSize is 0 for a pipe.
+func logSize(path string) (int64, error) {
 	if path == "-" {
-		return io.NopCloser(a.stdin), 0, nil
+		return 0, nil
 	}
 	info, err := os.Stat(path)
 	if err != nil {
-		return nil, 0, err
+		return 0, err
 	}
 	if info.IsDir() {
-		return nil, 0, fmt.Errorf("%s is a directory, not a log", path)
+		return 0, fmt.Errorf("%s is a directory, not a log", path)
 	}
-	f, err := os.Open(path)
-	return f, info.Size(), err
+	return info.Size(), nil
 }
 
-// A simulation is a report that lists only some of its clients.
-type simulation struct {
-	*replay.Report
-	ClientsOmitted int `json:"clients_omitted"`
+// openLog returns a reader that fails as soon as ctx ends. Nothing interrupts a
+// read of a terminal or a pipe, or the opening of a named pipe, so those are left
+// to another goroutine.
+func (a *app) openLog(ctx context.Context, path string) io.ReadCloser {
+	reader, writer := io.Pipe()
+	stop := context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })
+	go func() {
+		defer stop()
+		writer.CloseWithError(a.copyLog(writer, path))
+	}()
+	return reader
 }
 
-func newSimulation(report *replay.Report, rows uint) simulation {
-	s := simulation{Report: report}
-	if rows > 0 && uint(len(s.Clients)) > rows {
-		s.Clients, s.ClientsOmitted = s.Clients[:rows], len(s.Clients)-int(rows)
+func (a *app) copyLog(w io.Writer, path string) error {
+	log := a.stdin
+	if path != "-" {
+		f, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		log = f
 	}
-	return s
-}
-
-func (s simulation) writeText(w io.Writer) {
-	if s.Requests == 0 {
-		fmt.Fprintln(w, "The log has no requests.")
-	} else {
-		fmt.Fprintf(w, "%s from %s to %s %s\n", count(s.Requests, "request"), s.clock(s.From), s.clock(s.To), s.From.Format("-0700"))
-		fmt.Fprintf(w, "%s admitted, %s refused (%.2f%%)\n", number(s.Admitted), number(s.Refused), 100*float64(s.Refused)/float64(s.Requests))
-		s.writeLimits(w)
-		s.writeClients(w)
-		s.writeChart(w)
-	}
-	if len(s.Skipped) > 0 {
-		fmt.Fprintln(w, "\nSkipped, so real traffic may be refused more:")
-	}
-	for _, skip := range s.Skipped {
-		fmt.Fprintf(w, "  %s on route %s: %s\n", skip.Limit, printable(skip.Route), skip.Reason)
-	}
-	writeLines(w, s.Unreadable, "could not be read")
-	writeLines(w, s.OutOfOrder, "left out for being out of order (give logs oldest first)")
-}
-
-// clock writes every time in the zone that the log starts in.
-func (s simulation) clock(t time.Time) string { return t.In(s.From.Location()).Format(time.DateTime) }
-
-func (s simulation) writeLimits(w io.Writer) {
-	if len(s.Limits) == 0 {
-		fmt.Fprintln(w, "\nNo limit applied to any request.")
-		return
-	}
-	fmt.Fprintln(w, "\nLIMIT\tREQUESTS\tREFUSED")
-	for _, l := range s.Limits {
-		fmt.Fprintf(w, "%s\t%s\t%s\n", limitLabel(l.Limit, l.Shadow), number(l.Requests), number(l.Refused))
-	}
-}
-
-func (s simulation) writeClients(w io.Writer) {
-	if len(s.Clients) == 0 {
-		return
-	}
-	fmt.Fprintln(w, "\nCLIENT\tLIMIT\tREFUSED\tFIRST\tLAST")
-	for _, c := range s.Clients {
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", printable(c.Client), limitLabel(c.Limit, c.Shadow), number(c.Refused), s.clock(c.First), s.clock(c.Last))
-	}
-	if s.ClientsOmitted > 0 {
-		fmt.Fprintf(w, "and %s more; --count 0 lists them\n", number(s.ClientsOmitted))
-	}
-	if s.ClientsApproximate {
-		fmt.Fprintln(w, "Too many clients were refused to follow them all, so these counts may be low.")
-	}
-}
-
-func limitLabel(name string, shadow bool) string {
-	if shadow {
-		return name + " (shadow)"
-	}
-	return name
-}
-
-func (s simulation) writeChart(w io.Writer) {
-	busiest := 1
-	for _, i := range s.Timeline {
-		busiest = max(busiest, i.Admitted+i.Refused)
-	}
-	// Rounding up keeps a single refusal visible.
-	bar := func(block string, n int) string { return strings.Repeat(block, (n*barWidth+busiest-1)/busiest) }
-
-	fmt.Fprintf(w, "\nEVERY %s\tADMITTED\tREFUSED\t░ admitted  █ refused\n", duration.Format(time.Duration(s.StepSeconds)*time.Second))
-	for _, i := range s.Timeline {
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s%s\n", s.clock(i.Start), number(i.Admitted), number(i.Refused), bar("░", i.Admitted), bar("█", i.Refused))
-	}
-}
-
-func writeLines(w io.Writer, lines replay.Lines, what string) {
-	if lines.Count == 0 {
-		return
-	}
-	fmt.Fprintf(w, "\n%s %s:\n", count(lines.Count, "line"), what)
-	for _, line := range lines.First[:min(len(lines.First), namedLines)] {
-		fmt.Fprintf(w, "  %v\n", &line)
-	}
-	if lines.Count > namedLines {
-		fmt.Fprintf(w, "  and %s more; --json names the first %s\n", number(lines.Count-namedLines), number(len(lines.First)))
-	}
+	_, err := io.Copy(w, log)
+	return err
 }

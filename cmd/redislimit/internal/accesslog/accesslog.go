@@ -1,5 +1,5 @@
-// Package accesslog reads web servers' access logs in the common and combined
-// formats, with or without Apache's leading virtual host.
+// Package accesslog reads web servers' access logs: the common and combined
+// formats, with or without a leading virtual host, and JSON lines.
 package accesslog
 
 import (
@@ -10,13 +10,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-// maxLine is how much of a line is read. Only its start matters, and servers
-// refuse a request line well short of this.
+// maxLine is how much of a line is read. In the common format only its start
+// matters, and servers refuse a request line well short of this.
 const maxLine = 64 << 10
 
 var gzipMagic = []byte{0x1f, 0x8b}
@@ -31,12 +33,18 @@ func (e *LineError) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e
 
 // A Reader reads a log's entries in constant memory.
 type Reader struct {
-	text *bufio.Scanner
-	line int
+	text          *bufio.Scanner
+	line          int
+	otherMessages int
+
+	json *jsonFormat
+	// A log has one format: JSON if fields are named, or else that of its first entry.
+	isJSON, formatKnown bool
 }
 
-// NewReader returns a Reader of a log that is plain or compressed by gzip.
-func NewReader(r io.Reader) (*Reader, error) {
+// NewReader returns a Reader of a log that is plain or compressed by gzip. Its
+// entries have those of the headers that the log records.
+func NewReader(r io.Reader, fields Fields, headers []string) (*Reader, error) {
 	raw := bufio.NewReaderSize(r, maxLine)
 	start, err := raw.Peek(len(gzipMagic))
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -50,11 +58,25 @@ func NewReader(r io.Reader) (*Reader, error) {
 	text := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	text.Buffer(make([]byte, maxLine), maxLine)
 	text.Split(splitPieces)
-	return &Reader{text: text}, nil
+	named := len(fields.list) > 0
+	return &Reader{text: text, json: newJSONFormat(fields, headers), isJSON: named, formatKnown: named}, nil
 }
 
-// Read returns the next entry, passing over blank lines. The error is a
-// [*LineError] for a line that is no entry, and io.EOF at the end.
+// HasHeader reports whether the log records a header that NewReader was given.
+// The answer is final once an entry has been read.
+func (r *Reader) HasHeader(name string) bool {
+	return r.formatKnown && r.isJSON && r.json.has(fieldHeader, name)
+}
+
+// UnseenFields returns the paths that were named and that no line has had so far.
+func (r *Reader) UnseenFields() []string { return slices.Sorted(maps.Keys(r.json.unseen)) }
+
+// OtherMessages returns how many of Caddy's lines so far were not about a request.
+func (r *Reader) OtherMessages() int { return r.otherMessages }
+
+// Read returns the next entry. It passes over blank lines, and Caddy's messages
+// about other things. The error is a [*LineError] for a line that is no entry,
+// and io.EOF at the end.
 func (r *Reader) Read() (Entry, error) {
 	for {
 		line, err := r.readLine()
@@ -65,13 +87,27 @@ func (r *Reader) Read() (Entry, error) {
 		if line == "" {
 			continue
 		}
-		entry, err := parse(line)
+		entry, err := r.parse(line)
+		if errors.Is(err, errNoRequest) {
+			r.otherMessages++
+			continue
+		}
 		if err != nil {
 			return Entry{}, &LineError{r.line, err.Error()}
 		}
-		entry.Line = r.line
+		entry.Line, r.formatKnown = r.line, true
 		return entry, nil
 	}
+}
+
+func (r *Reader) parse(line string) (Entry, error) {
+	if !r.formatKnown {
+		r.isJSON = line[0] == '{'
+	}
+	if r.isJSON {
+		return r.json.parse(line)
+	}
+	return parseCommon(line)
 }
 
 // readLine returns the first piece of a line, and drops the others.

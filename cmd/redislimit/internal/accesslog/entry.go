@@ -2,23 +2,19 @@ package accesslog
 
 import (
 	"errors"
+	"net/http"
 	"net/netip"
 	"net/url"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
 )
 
-const timeLayout = "2/Jan/2006:15:04:05 -0700"
-
-// The causes never quote a line, whose URL may hold a secret.
+// The errors never quote a line, whose URL may hold a secret.
 var (
-	errFormat  = errors.New("not in common or combined format")
 	errClient  = errors.New("the client is no address or host name")
-	errTime    = errors.New("the time is not like [10/Oct/2025:13:55:36 +0000]")
 	errYear    = errors.New("the year is not from 1970 to 2099")
 	errRequest = errors.New(`the request is not like "GET /path HTTP/1.1"`)
 	errPath    = errors.New("the request's path is invalid")
@@ -39,99 +35,64 @@ type Entry struct {
 	Host   string
 	Method string
 	URL    *url.URL
+
+	// Only a JSON log has the rest.
+	Header         http.Header
+	Identity, Plan string
+	Costs          []Cost
 }
 
-// parse reads `[HOST:PORT] CLIENT IDENT USER [TIME] "REQUEST"`, and ignores what
-// follows.
-func parse(line string) (Entry, error) {
-	// A client chooses its user name, brackets included, but can't log a bare quote.
-	head, request, found := strings.Cut(line, `"`)
-	for found && !strings.HasSuffix(strings.TrimRight(head, " \t"), "]") {
-		var more string
-		more, request, found = strings.Cut(request, `"`)
-		head = line[:len(head)+1+len(more)]
-	}
-	bracket := strings.LastIndexByte(head, '[')
-	if !found || bracket < 0 {
-		return Entry{}, errFormat
-	}
-	var e Entry
-	if err := e.parseClient(strings.Fields(head[:bracket])); err != nil {
-		return Entry{}, err
-	}
-	if err := e.parseTime(strings.TrimRight(head[bracket+1:], "] \t")); err != nil {
-		return Entry{}, err
-	}
-	return e, e.parseRequest(request)
+// A Cost is what a request cost under one limit, or under all if Limit is empty.
+type Cost struct {
+	Limit string
+	Units int64
 }
 
-func (e *Entry) parseClient(words []string) error {
-	if len(words) < 3 {
-		return errFormat
-	}
-	host, _, _ := strings.Cut(words[0], ":")
-	if hasHost := len(words) > 3 && words[1] != "-" && strings.Count(words[0], ":") == 1; hasHost {
-		e.Host, words = host, words[1:]
-	}
-	e.Client = words[0]
-
-	var err error
-	if e.Addr, err = netip.ParseAddr(e.Client); err == nil {
-		return nil
-	}
-	if addrPort, err := netip.ParseAddrPort(e.Client); err == nil {
-		e.Addr = addrPort.Addr()
-		return nil
-	}
-	if !hostName.MatchString(e.Client) {
+func (e *Entry) setClient(text string) error {
+	e.Client, e.Addr = text, parseAddress(text)
+	if !e.Addr.IsValid() && !hostName.MatchString(text) {
 		return errClient
 	}
 	return nil
 }
 
-func (e *Entry) parseTime(text string) (err error) {
-	if e.Time, err = time.ParseInLocation(timeLayout, text, time.UTC); err != nil {
-		return errTime
+// parseAddress reads an address with or without a port. For other text it
+// returns the zero Addr.
+func parseAddress(text string) netip.Addr {
+	if !strings.ContainsAny(text, ".:") { // Most words are "-", and an error allocates.
+		return netip.Addr{}
 	}
-	if year := e.Time.UTC().Year(); year < 1970 || year > 2099 {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		return addr
+	}
+	addrPort, _ := netip.ParseAddrPort(text)
+	return addrPort.Addr()
+}
+
+func (e *Entry) setTime(t time.Time) error {
+	if year := t.UTC().Year(); year < 1970 || year > 2099 {
 		return errYear
 	}
+	e.Time = t
 	return nil
 }
 
-// parseRequest takes the rest of a line after the request's opening quote.
-func (e *Entry) parseRequest(rest string) error {
-	end := closingQuote(rest)
-	if end < 0 {
-		return errRequest
-	}
-	words := strings.Fields(rest[:end])
-	if len(words) < 2 || !httpguts.ValidHeaderFieldName(words[0]) { // Both are tokens.
-		return errRequest
-	}
-	e.Method = words[0]
+// splitRequestLine reads "GET /path HTTP/1.1", with or without the protocol.
+func splitRequestLine(line string) (method, target string) {
+	method, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
+	target, _, _ = strings.Cut(strings.TrimSpace(rest), " ")
+	return method, target
+}
 
-	target, _, _ := strings.Cut(words[1], "?")
-	if strings.Contains(target, `\`) { // Servers escape as Go does: \" \\ \x22
-		if plain, err := strconv.Unquote(`"` + target + `"`); err == nil {
-			target = plain
-		}
+func (e *Entry) setRequest(method, target string) error {
+	if target == "" || !httpguts.ValidHeaderFieldName(method) { // A method is a token too.
+		return errRequest
 	}
+	path, _, _ := strings.Cut(target, "?")
 	var err error
-	if e.URL, err = url.ParseRequestURI(target); err != nil {
+	if e.URL, err = url.ParseRequestURI(path); err != nil {
 		return errPath
 	}
+	e.Method = method
 	return nil
-}
-
-func closingQuote(s string) int {
-	for i := 0; i < len(s); i++ {
-		switch s[i] {
-		case '\\':
-			i++
-		case '"':
-			return i
-		}
-	}
-	return -1
 }

@@ -1,22 +1,19 @@
 // Package replay runs an access log through rules, on the log's own clock.
+//
+// One goroutine reads lines, asks the rules what each costs, and sorts them by
+// time. Meanwhile others decide and count the batch before.
 package replay
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"hash/fnv"
 	"io"
-	"net/http"
-	"net/netip"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
-	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/cmd/redislimit/internal/accesslog"
-	"github.com/redislimit/redislimit/httplimit"
 	"github.com/redislimit/redislimit/policy"
 )
 
@@ -27,121 +24,128 @@ const (
 	// A line that is still behind the clock counts as arriving now if it is this
 	// close. Older ones are left out: they would all fall on one instant.
 	maxLateness = time.Minute
+
+	batchSize        = reorderWindow / 2
+	linesPerProgress = 1000
 )
-
-// A call is a line that is ready for the limiter.
-type call struct {
-	at      time.Time
-	line    int
-	client  string
-	charges []redislimit.Request
-
-	refused   bool
-	overLimit uint64 // a bit for each charge that didn't fit, in shadow or not
-}
 
 // A run is the state of one replay.
 type run struct {
-	rules *policy.Rules
-	lanes lanes
-	now   time.Time // never goes back, which the limiter would take for a clock step
-	held  []call
-	tally *tally
+	log     *accesslog.Reader
+	rules   *policy.Rules // once started, less what the log has too little for
+	report  Report
+	now     time.Time // never goes back, which the limiter would take for a clock step
+	held    []*call
+	sawHost bool
+
+	// These belong to the batch that is being decided, while there is one.
+	deciding   sync.WaitGroup
+	partitions partitions // nil until started
+	tally      *tally
+	failure    error
 }
 
 // Run replays log. It calls progress now and then with the number of lines read.
 // If reading fails midway, it returns the error with a report of the lines before.
-func Run(ctx context.Context, rules *policy.Rules, log io.Reader, progress func(lines int)) (*Report, error) {
-	reader, err := accesslog.NewReader(log)
+func Run(ctx context.Context, rules *policy.Rules, log io.Reader, fields accesslog.Fields, progress func(lines int)) (*Report, error) {
+	reader, err := accesslog.NewReader(log, fields, headersOf(rules))
 	if err != nil {
 		return nil, err
 	}
-	r := &run{tally: newTally(rules)}
-	r.rules = rules.Without(r.tally.skip)
-	if r.lanes, err = newLanes(r.rules); err != nil {
-		return nil, err
-	}
-	defer r.lanes.close()
+	r := &run{log: reader, rules: rules, tally: newTally(rules)}
+	defer func() {
+		r.deciding.Wait()
+		r.partitions.close()
+	}()
 
-	for lines := 1; ; lines++ {
+	for lines := 1; ctx.Err() == nil; lines++ {
 		entry, err := reader.Read()
 		if bad, ok := errors.AsType[*accesslog.LineError](err); ok {
-			r.tally.Unreadable.add(*bad)
+			r.report.Unreadable.add(bad.Line, bad.Cause)
 		} else if err != nil {
 			return r.finish(ctx, err)
-		} else if err := r.hold(ctx, entry); err != nil {
+		} else if err := r.hold(ctx, &entry); err != nil {
 			return nil, err
 		}
-		if lines%1000 == 0 {
-			if err := ctx.Err(); err != nil {
-				return nil, err
-			}
+		if lines%linesPerProgress == 0 {
 			progress(lines)
 		}
 	}
+	return nil, ctx.Err()
 }
 
-func (r *run) finish(ctx context.Context, readErr error) (*Report, error) {
-	if err := r.release(ctx, len(r.held)); err != nil {
-		return nil, err
+// start waits for the first entry, which shows what the log records.
+func (r *run) start() (err error) {
+	if r.partitions == nil {
+		r.rules, r.report.Skipped = withoutUnknowable(r.rules, r.log)
+		r.partitions, err = newPartitions(r.rules)
 	}
-	if errors.Is(readErr, io.EOF) {
-		readErr = nil
-	}
-	return r.tally.report(), readErr
+	return err
 }
 
-func (r *run) hold(ctx context.Context, e accesslog.Entry) error {
-	addr, client := e.Addr, httplimit.IPKey(e.Addr)
-	if !addr.IsValid() {
-		client = strings.Clone(strings.ToLower(e.Client))
-		addr = standIn(client)
+func (r *run) hold(ctx context.Context, e *accesslog.Entry) error {
+	if err := r.start(); err != nil {
+		return err
 	}
-	host := cmp.Or(e.URL.Host, e.Host)
-	charges, err := r.rules.Requests(&http.Request{Method: e.Method, Host: host, URL: e.URL, RemoteAddr: addr.String()})
+	r.sawHost = r.sawHost || e.Host != ""
+	c, err := newCall(r.rules, e)
 	if err != nil {
-		return fmt.Errorf("line %d: %w", e.Line, err)
-	}
-	r.tally.sawHost = r.tally.sawHost || e.Host != ""
-	r.held = append(r.held, call{at: e.Time, line: e.Line, client: client, charges: charges})
-	if len(r.held) < 2*reorderWindow {
+		r.report.Rejected.add(e.Line, err.Error())
 		return nil
 	}
-	return r.release(ctx, reorderWindow)
+	if r.held = append(r.held, c); len(r.held) < reorderWindow+batchSize {
+		return nil
+	}
+	return r.release(ctx, batchSize)
 }
 
-// standIn gives a client that was logged by name a /64 of its own, in the
-// private range fd00::/8.
-func standIn(hostName string) netip.Addr {
-	hash := fnv.New64a()
-	hash.Write([]byte(hostName))
-	var addr [16]byte
-	copy(addr[:], hash.Sum(nil))
-	addr[0] = 0xfd
-	return netip.AddrFrom16(addr)
-}
-
-// release decides the n earliest calls that are held.
+// release starts to decide the n earliest calls that are held, once the batch
+// before them is done.
 func (r *run) release(ctx context.Context, n int) error {
-	slices.SortFunc(r.held, func(a, b call) int { return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.line, b.line)) })
-	due := r.held[:0]
+	slices.SortFunc(r.held, func(a, b *call) int { return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.line, b.line)) })
+	batch := make([]*call, 0, n)
 	for _, c := range r.held[:n] {
 		if r.now.Sub(c.at) > maxLateness {
-			r.tally.OutOfOrder.add(accesslog.LineError{Line: c.line, Cause: "its time is far behind the lines before it"})
+			r.report.OutOfOrder.add(c.line, "its time is far behind the lines before it")
 			continue
 		}
 		if c.at.After(r.now) {
 			r.now = c.at
 		}
 		c.at = r.now
-		due = append(due, c)
-	}
-	if err := r.lanes.decide(ctx, due); err != nil {
-		return err
-	}
-	for i := range due {
-		r.tally.add(&due[i])
+		batch = append(batch, c)
 	}
 	r.held = slices.Delete(r.held, 0, n)
+
+	if err := r.wait(); err != nil {
+		return err
+	}
+	r.deciding.Go(func() {
+		r.failure = r.partitions.decide(ctx, batch)
+		for _, c := range batch {
+			r.tally.add(c)
+		}
+	})
 	return nil
+}
+
+func (r *run) wait() error {
+	r.deciding.Wait()
+	return r.failure
+}
+
+func (r *run) finish(ctx context.Context, readErr error) (*Report, error) {
+	// An interrupt also ends the program that feeds a pipe, which looks like the end of the log.
+	if err := cmp.Or(ctx.Err(), r.start(), r.release(ctx, len(r.held)), r.wait()); err != nil {
+		return nil, err
+	}
+	r.report.Counts = r.tally.counts()
+	r.report.OtherMessages, r.report.UnseenFields = r.log.OtherMessages(), r.log.UnseenFields()
+	if !r.sawHost {
+		r.report.Skipped = append(r.report.Skipped, skipsForHosts(r.rules)...)
+	}
+	if errors.Is(readErr, io.EOF) {
+		readErr = nil
+	}
+	return &r.report, readErr
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/redislimit/redislimit"
+	"github.com/redislimit/redislimit/cmd/redislimit/internal/accesslog"
 	"github.com/redislimit/redislimit/policy"
 )
 
@@ -48,7 +49,7 @@ func parse(t testing.TB, text string) *policy.Rules {
 
 func replay(t *testing.T, lines ...string) *Report {
 	t.Helper()
-	report, err := Run(t.Context(), parse(t, rulesText), strings.NewReader(strings.Join(lines, "")), func(int) {})
+	report, err := Run(t.Context(), parse(t, rulesText), strings.NewReader(strings.Join(lines, "")), accesslog.Fields{}, func(int) {})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -104,7 +105,7 @@ func TestGlobalLimitIsSharedByAllClients(t *testing.T) {
 	for i := range 50 {
 		log.WriteString(line(fmt.Sprint("10.0.0.", i), i, "GET /"))
 	}
-	if r, err := Run(t.Context(), rules, strings.NewReader(log.String()), func(int) {}); err != nil || r.Admitted != 3 {
+	if r, err := Run(t.Context(), rules, strings.NewReader(log.String()), accesslog.Fields{}, func(int) {}); err != nil || r.Admitted != 3 {
 		t.Errorf("got %+v, %v; want 3 admitted", r, err)
 	}
 }
@@ -112,15 +113,15 @@ func TestGlobalLimitIsSharedByAllClients(t *testing.T) {
 func TestSaysWhatItSkips(t *testing.T) {
 	r := replay(t, line("203.0.113.9", 0, "GET /api"), line("203.0.113.9", 0, "GET /api"))
 	want := []Skip{
-		{"/api", "api", "a log has no X-Api-Key header"},
-		{"/api", "busy", "a log does not say how long requests ran"},
+		{"/api", "api", "this log has no X-Api-Key header"},
+		{"/api", "busy", "a replay does not know how long requests ran"},
 		{"shop.example/", "api", "this log has no virtual hosts"},
 	}
 	if r.Refused != 0 || !reflect.DeepEqual(r.Skipped, want) {
 		t.Errorf("%d refused, and skipped %+v", r.Refused, r.Skipped)
 	}
 
-	hosted := "shop.example:443 " + line("203.0.113.9", 0, "GET /")
+	hosted := "shop.example " + line("203.0.113.9", 0, "GET /")
 	if r := replay(t, hosted, hosted); r.Refused != 1 || len(r.Skipped) != 2 {
 		t.Errorf("with hosts, %d refused, and skipped %+v", r.Refused, r.Skipped)
 	}
@@ -156,7 +157,7 @@ func TestTallyIsBounded(t *testing.T) {
 	guest, _ := rules.Limit("guest")
 	tally := newTally(rules)
 	refuse := func(client string, at time.Time) {
-		tally.add(&call{at: at, client: client, charges: []redislimit.Request{{Limit: guest}}, refused: true, overLimit: 1})
+		tally.add(&call{at: at, name: client, charges: []redislimit.Request{{Limit: guest}}, refused: true, overLimit: 1})
 	}
 	refuse("heavy", start)
 	refuse("heavy", start)
@@ -164,7 +165,7 @@ func TestTallyIsBounded(t *testing.T) {
 		refuse(fmt.Sprint("client", i), start.Add(time.Duration(i)*time.Hour))
 	}
 
-	r, charted := tally.report(), 0
+	r, charted := tally.counts(), 0
 	for _, interval := range r.Timeline {
 		charted += interval.Refused
 	}
@@ -178,13 +179,13 @@ func TestTallyIsBounded(t *testing.T) {
 
 func TestStopsEarly(t *testing.T) {
 	log, broken := strings.Repeat(line("203.0.113.9", 0, "GET /"), 5000), errors.New("broken")
-	r, err := Run(t.Context(), parse(t, rulesText), io.MultiReader(strings.NewReader(log), iotest.ErrReader(broken)), func(int) {})
+	r, err := Run(t.Context(), parse(t, rulesText), io.MultiReader(strings.NewReader(log), iotest.ErrReader(broken)), accesslog.Fields{}, func(int) {})
 	if !errors.Is(err, broken) || r.Requests != 5000 {
 		t.Errorf("after a read error: %v, with report %+v", err, r)
 	}
 
 	ctx, cancel := context.WithCancel(t.Context())
-	if _, err := Run(ctx, parse(t, rulesText), strings.NewReader(log), func(int) { cancel() }); !errors.Is(err, context.Canceled) {
+	if _, err := Run(ctx, parse(t, rulesText), strings.NewReader(log), accesslog.Fields{}, func(int) { cancel() }); !errors.Is(err, context.Canceled) {
 		t.Errorf("after a cancel: %v", err)
 	}
 }
@@ -196,10 +197,11 @@ limits:
   window: {algorithm: sliding_window, rate: 600/m, precision: 1s}
   bucket: {algorithm: token_bucket, rate: 100/s}
   log:    {algorithm: sliding_log, rate: 5/15m, penalty: 1h}
+  global: {algorithm: token_bucket, rate: 280/s}
 `
-	for _, names := range []string{"window", "bucket", "log", "window+bucket"} {
+	for _, names := range []string{"window", "bucket", "log", "window+bucket", "bucket+global", "window+global"} {
 		b.Run(names, func(b *testing.B) {
-			uses := strings.ReplaceAll(names, "+", "}, {key: ip, limit: ")
+			uses := strings.NewReplacer("+global", "}, {key: global, limit: global", "+", "}, {key: ip, limit: ").Replace(names)
 			rules := parse(b, limits+"routes: [{match: /, use: [{key: ip, limit: "+uses+"}]}]")
 			random := rand.New(rand.NewPCG(1, 2))
 			var log strings.Builder
@@ -207,7 +209,7 @@ limits:
 				log.WriteString(line(fmt.Sprintf("10.0.%d.%d", random.IntN(50), random.IntN(100)), i/300, "GET /items/7?page=2"))
 			}
 			b.ResetTimer()
-			if _, err := Run(b.Context(), rules, strings.NewReader(log.String()), func(int) {}); err != nil {
+			if _, err := Run(b.Context(), rules, strings.NewReader(log.String()), accesslog.Fields{}, func(int) {}); err != nil {
 				b.Fatal(err)
 			}
 		})
