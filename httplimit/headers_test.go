@@ -113,6 +113,28 @@ func TestHeaders(t *testing.T) {
 	}
 }
 
+func TestPolicyStatesTheTrueRate(t *testing.T) {
+	for _, c := range []struct {
+		n    int64
+		per  time.Duration
+		want string
+	}{
+		{10, 100 * time.Millisecond, "q=100;w=1"},
+		{1, time.Millisecond, "q=1000;w=1"},
+		{5, 1500 * time.Millisecond, "q=10;w=3"},
+		{1, 300 * time.Millisecond, "q=10;w=3"},
+		{1, time.Second / 3, "q=500000;w=166667"},
+		{0, 100 * time.Millisecond, "q=0;w=1"},
+		{1e12, 2*time.Second - time.Microsecond, "q=1000000500000;w=2"},
+		{1e12, time.Millisecond, "q=999999999999999;w=1"}, // the most that the header can hold
+	} {
+		h := get(httplimit.Middleware(inMemory(t), redislimit.FixedWindow("api", c.n, c.per), byUser)(hello)).Header()
+		if got := h.Get("RateLimit-Policy"); got != `"api";`+c.want {
+			t.Errorf("%d per %v: got %s, want %s", c.n, c.per, got, c.want)
+		}
+	}
+}
+
 func TestHeadersForTheMostLimits(t *testing.T) {
 	var limits []redislimit.Limit
 	for i := range redislimit.MaxRequests {

@@ -101,10 +101,10 @@ func TestHandlerSettles(t *testing.T) {
 			l := inMemory(t)
 			get(httplimit.MiddlewareFunc(l, always(reqs...))(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 				d, _ := httplimit.FromContext(r.Context())
-				if len(reqs) > 1 {
-					d = &d.Parts[1]
+				if len(reqs) > 1 && d.Part("tokens") != &d.Parts[1] {
+					t.Error("the parts are not in the order chosen")
 				}
-				must(t, l.Settle(r.Context(), d, 7))
+				must(t, l.Settle(r.Context(), d.Part("tokens"), 7))
 			})))
 			wantRemaining(t, l, tokens, 93)
 		})

@@ -37,7 +37,7 @@ func TestErrorsAreNeverShown(t *testing.T) {
 			key := func(*http.Request) (string, error) { return "user", err }
 			choose := func(*http.Request) ([]redislimit.Request, error) { return nil, err }
 			var log strings.Builder
-			l, logged := inMemory(t), httplimit.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))
+			l, logged := inMemory(t), logTo(&log)
 
 			for _, h := range []http.Handler{
 				httplimit.Middleware(l, limit, key, logged)(hello),

@@ -17,7 +17,7 @@ func Proxy(p *httputil.ReverseProxy) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// This is a copy because p clears w's headers after a 1xx reply.
 		gateway := make(http.Header, len(limitHeaders))
-		copyHeaders(gateway, w.Header(), limitHeaders[:])
+		copyLimitHeaders(gateway, w.Header())
 		if len(gateway) == 0 {
 			p.ServeHTTP(w, r)
 			return
@@ -30,8 +30,8 @@ func Proxy(p *httputil.ReverseProxy) http.Handler {
 				}
 			}
 			mergeHeaders(gateway, resp)
-			copyHeaders(w.Header(), gateway, limitHeaders[:])
-			copyHeaders(resp.Header, nil, limitHeaders[:])
+			copyLimitHeaders(w.Header(), gateway)
+			copyLimitHeaders(resp.Header, nil)
 			return nil
 		}
 		merging.ServeHTTP(w, r)
@@ -51,7 +51,12 @@ func mergeHeaders(gateway http.Header, resp *http.Response) {
 	theirs, _ := readStatus(resp.Header) // Not every server sends all three.
 	theirs.refused = resp.StatusCode == http.StatusTooManyRequests
 	if _, ok := intHeader(resp.Header, headerRemaining); ok && (!complete || theirs.tighterThan(ours)) {
-		copyHeaders(gateway, resp.Header, []string{headerLimit, headerRemaining, headerReset})
+		for _, name := range []string{headerLimit, headerRemaining, headerReset} {
+			gateway.Del(name)
+			if value := resp.Header.Get(name); value != "" {
+				gateway.Set(name, value)
+			}
+		}
 	}
 
 	policies, states := readList(nil, gateway[headerPolicy]), readList(nil, gateway[headerState])
@@ -68,9 +73,9 @@ func mergeHeaders(gateway http.Header, resp *http.Response) {
 	states.join(theirStates).setIn(gateway, headerState)
 }
 
-// copyHeaders makes the named headers of dst the same as those of src.
-func copyHeaders(dst, src http.Header, names []string) {
-	for _, name := range names {
+// copyLimitHeaders makes the rate limit headers of dst the same as those of src.
+func copyLimitHeaders(dst, src http.Header) {
+	for _, name := range limitHeaders {
 		if values := src[name]; len(values) > 0 {
 			dst[name] = slices.Clip(values)
 		} else {

@@ -1,102 +1,62 @@
-// Package routers shows httplimit in chi, echo and gin. It is a module of its own, so that they stay out
-// of the library's go.mod.
 package routers
 
 import (
-	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"testing"
 	"time"
 
 	"github.com/gin-gonic/gin"
-	"github.com/go-chi/chi/v5"
 	"github.com/labstack/echo/v5"
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/httplimit"
 )
 
-var onceAMinute = redislimit.SlidingLog("api", 1, time.Minute)
-
-// exampleLimiter is in memory, on a clock that stands still.
-func exampleLimiter() *redislimit.Limiter {
-	limiter, err := redislimit.NewInMemory(redislimit.WithClock(func() time.Time { return time.Unix(1e9, 0) }))
-	if err != nil {
-		log.Fatal(err)
-	}
-	return limiter
-}
-
-func callTwice(router http.Handler) {
-	for range 2 {
-		reply := httptest.NewRecorder()
-		router.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/", nil))
-		fmt.Println(reply.Code, reply.Header().Get("RateLimit"))
-	}
-}
-
-func Example_chi() {
-	limiter := exampleLimiter()
-	defer limiter.Close()
-	limited := httplimit.Middleware(limiter, onceAMinute, httplimit.ByIP())
-
-	router := chi.NewRouter()
-	router.Use(limited)
-
-	router.Get("/", func(http.ResponseWriter, *http.Request) {})
-	callTwice(router)
-	// Output:
-	// 200 "api";r=0;t=60
-	// 429 "api";r=0;t=60
-}
-
-func Example_echo() {
-	limiter := exampleLimiter()
-	defer limiter.Close()
-	limited := httplimit.Middleware(limiter, onceAMinute, httplimit.ByIP())
-
-	e := echo.New()
-	e.Use(echo.WrapMiddleware(limited))
-
-	e.GET("/", func(c *echo.Context) error {
-		d, _ := httplimit.FromContext(c.Request().Context())
-		fmt.Println("admitted", d.Key)
-		return c.NoContent(http.StatusNoContent)
-	})
-	callTwice(e)
-	// Output:
-	// admitted 192.0.2.1
-	// 204 "api";r=0;t=60
-	// 429 "api";r=0;t=60
-}
-
-func Example_gin() {
-	limiter := exampleLimiter()
-	defer limiter.Close()
-	limited := httplimit.Middleware(limiter, onceAMinute, httplimit.ByIP())
+func TestOnlyAdmittedRequestsReachTheHandler(t *testing.T) {
 	gin.SetMode(gin.ReleaseMode)
+	type middleware = func(http.Handler) http.Handler
+	for name, route := range map[string]func(middleware, http.HandlerFunc) http.Handler{
+		"chi": func(limited middleware, h http.HandlerFunc) http.Handler {
+			router := Chi(limited)
+			router.Get("/", h)
+			return router
+		},
+		"echo": func(limited middleware, h http.HandlerFunc) http.Handler {
+			router := Echo(limited)
+			router.GET("/", echo.WrapHandler(h))
+			return router
+		},
+		"gin": func(limited middleware, h http.HandlerFunc) http.Handler {
+			router := Gin(limited)
+			router.GET("/", gin.WrapH(h))
+			return router
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			limiter, err := redislimit.NewInMemory()
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer limiter.Close()
 
-	router := gin.New()
-	router.Use(func(c *gin.Context) {
-		admitted := false
-		limited(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-			admitted, c.Request = true, r
-			c.Next()
-		})).ServeHTTP(c.Writer, c.Request)
-		if !admitted {
-			c.Abort()
-		}
-	})
-
-	router.GET("/", func(c *gin.Context) {
-		d, _ := httplimit.FromContext(c.Request.Context())
-		fmt.Println("admitted", d.Key)
-		c.Status(http.StatusNoContent)
-	})
-	callTwice(router)
-	// Output:
-	// admitted 192.0.2.1
-	// 204 "api";r=0;t=60
-	// 429 "api";r=0;t=60
+			var admitted []string
+			limited := httplimit.Middleware(limiter, redislimit.SlidingLog("api", 1, time.Hour), httplimit.ByIP())
+			router := route(limited, func(_ http.ResponseWriter, r *http.Request) {
+				d, _ := httplimit.FromContext(r.Context())
+				admitted = append(admitted, d.Key)
+			})
+			for _, want := range []int{http.StatusOK, http.StatusTooManyRequests} {
+				reply := httptest.NewRecorder()
+				router.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/", nil))
+				if reply.Code != want || reply.Header().Get("X-RateLimit-Remaining") != "0" {
+					t.Errorf("got %d with %v, want %d with nothing remaining", reply.Code, reply.Header(), want)
+				}
+			}
+			if !slices.Equal(admitted, []string{"192.0.2.1"}) {
+				t.Errorf("the handler ran for %q, want the first request alone", admitted)
+			}
+		})
+	}
 }
