@@ -1,5 +1,5 @@
 // Login guards a password check against guessing, by account and by address.
-// Only failures count: a successful login is given back.
+// A successful login is given back, and five failures lock the account.
 //
 //	go run ./examples/login -redis localhost:6379
 package main
@@ -20,40 +20,61 @@ import (
 	"github.com/redislimit/redislimit/httplimit"
 )
 
+const lockTime = 15 * time.Minute
+
 var (
-	perAccount = redislimit.SlidingLog("login-account", 5, 10*time.Minute).Penalty(15 * time.Minute)
+	perAccount = redislimit.SlidingLog("login-account", 5, 10*time.Minute) // failures, and checks in progress
+	failures   = redislimit.SlidingLog("login-failures", 5, 10*time.Minute)
 	perAddress = redislimit.SlidingLog("login-address", 20, time.Hour)
 )
 
 var errWrongPassword = errors.New("wrong account or password")
 
-type lockedOutError struct{ retryAfter time.Duration }
+type refusedError struct{ retryAfter time.Duration }
 
-func (e lockedOutError) Error() string {
+func (e refusedError) Error() string {
 	return fmt.Sprintf("too many attempts; try again in %v", e.retryAfter.Round(time.Second))
 }
 
 // login charges the attempt before it calls passwordMatches, so that guesses
 // made at the same moment can't outrun the limit.
 func login(ctx context.Context, limiter *redislimit.Limiter, account string, from netip.Addr, passwordMatches func() bool) error {
+	account = strings.ToLower(account)
 	d, err := limiter.AllowAll(ctx,
-		redislimit.Request{Key: strings.ToLower(account), Limit: perAccount},
+		redislimit.Request{Key: account, Limit: perAccount},
 		redislimit.Request{Key: httplimit.IPKey(from), Limit: perAddress},
 	)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	}
-	if !d.Allowed {
-		return lockedOutError{d.RetryAfter}
-	}
-	if !passwordMatches() {
-		return errWrongPassword
+	case !d.Allowed:
+		return refusal(&d)
+	case !passwordMatches():
+		return errors.Join(errWrongPassword, countFailure(context.WithoutCancel(ctx), limiter, account))
 	}
 	// Not Reset: that would also forget an attacker's failures.
 	if err := limiter.Settle(ctx, &d, 0); err != nil {
 		log.Printf("a good login still counts as an attempt: %v", err)
 	}
 	return nil
+}
+
+// countFailure locks the account at its fifth failure. A Penalty on perAccount
+// would also lock it for right passwords that are checked at the same time.
+func countFailure(ctx context.Context, limiter *redislimit.Limiter, account string) error {
+	d, err := limiter.Allow(ctx, account, failures)
+	if err != nil || d.Remaining > 0 {
+		return err
+	}
+	return limiter.Block(ctx, account, perAccount, lockTime)
+}
+
+func refusal(d *redislimit.Decision) error {
+	if !d.Blocked && d.Part(perAddress.Name()).Allowed {
+		// The account is full but not locked, so some of its checks are about to end.
+		return refusedError{time.Second}
+	}
+	return refusedError{d.RetryAfter}
 }
 
 func main() {

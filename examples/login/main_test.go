@@ -1,9 +1,11 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -33,13 +35,13 @@ func withGuard(t *testing.T, test func(try func(account, from, password string, 
 func TestFiveFailuresLockTheAccount(t *testing.T) {
 	withGuard(t, func(try func(account, from, password string, want error)) {
 		for range 5 {
-			try("demo", elsewhere, "wrong", errWrongPassword)
 			time.Sleep(time.Second)
+			try("demo", elsewhere, "wrong", errWrongPassword)
 		}
-		try("DEMO", home, "right", lockedOutError{15 * time.Minute})
+		try("DEMO", home, "right", refusedError{15 * time.Minute})
 		try("other", elsewhere, "right", nil)
 		time.Sleep(14 * time.Minute)
-		try("demo", home, "right", lockedOutError{time.Minute})
+		try("demo", home, "right", refusedError{time.Minute})
 		time.Sleep(time.Minute)
 		try("demo", home, "right", nil)
 	})
@@ -54,7 +56,7 @@ func TestSuccessIsFreeButForgivesNoFailure(t *testing.T) {
 			try("demo", home, "right", nil)
 		}
 		try("demo", elsewhere, "wrong", errWrongPassword)
-		try("demo", elsewhere, "wrong", lockedOutError{15 * time.Minute})
+		try("demo", elsewhere, "wrong", refusedError{15 * time.Minute})
 	})
 }
 
@@ -64,24 +66,67 @@ func TestOneNetworkCannotTryManyAccounts(t *testing.T) {
 			try(fmt.Sprint("user-", i), fmt.Sprint("2001:db8::", i), "wrong", errWrongPassword)
 		}
 		for range 10 {
-			try("demo", "2001:db8::ffff", "wrong", lockedOutError{time.Hour})
+			try("demo", "2001:db8::ffff", "wrong", refusedError{time.Hour})
 		}
 		try("demo", home, "right", nil) // Those refusals cost the account nothing.
 	})
 }
 
-func TestParallelGuessesCannotOutrunTheLimit(t *testing.T) {
+func TestAttemptsAtTheSameTime(t *testing.T) {
+	// A word is attempts that overlap, in order of arrival: r is a right password, and w a wrong one.
+	for attempts, wantLocked := range map[string]bool{
+		"rrrrrr":                false,
+		"w w w w rr":            false,
+		"wwwwrr":                false,
+		"rrwwww":                false,
+		"rwwwwr":                false,
+		"wwwww":                 true,
+		"rwwww w":               true,
+		strings.Repeat("w", 50): true,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			limiter, from := exampletest.NewLimiter(t), netip.MustParseAddr(home)
+			var guesses atomic.Int64
+			for overlapping := range strings.FieldsSeq(attempts) {
+				var running sync.WaitGroup
+				for _, password := range overlapping {
+					running.Go(func() {
+						err := login(t.Context(), limiter, "demo", from, func() bool {
+							time.Sleep(100 * time.Millisecond)
+							if password == 'w' {
+								guesses.Add(1)
+							}
+							return password == 'r'
+						})
+						if refused, ok := errors.AsType[refusedError](err); ok && refused.retryAfter != time.Second {
+							t.Errorf("%s: while others were being checked: %v", attempts, err)
+						}
+					})
+					time.Sleep(time.Millisecond)
+				}
+				running.Wait()
+			}
+
+			var want error
+			if wantLocked {
+				want = refusedError{lockTime}
+			}
+			if err := login(t.Context(), limiter, "demo", from, func() bool { return true }); !errors.Is(err, want) || guesses.Load() > 5 {
+				t.Errorf("%s: %d guesses were checked, and then the right password got %v, want %v", attempts, guesses.Load(), err, want)
+			}
+		})
+	}
+}
+
+func TestHangingUpDoesNotHideAFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		limiter := exampletest.NewLimiter(t)
-		var checked atomic.Int64
-		slowCheck := func() bool { checked.Add(1); time.Sleep(time.Second); return false }
-		var guessers sync.WaitGroup
-		for range 50 {
-			guessers.Go(func() { _ = login(t.Context(), limiter, "demo", netip.MustParseAddr(home), slowCheck) })
+		limiter, from := exampletest.NewLimiter(t), netip.MustParseAddr(home)
+		for range 5 {
+			ctx, hangUp := context.WithCancel(t.Context())
+			_ = login(ctx, limiter, "demo", from, func() bool { hangUp(); return false })
 		}
-		guessers.Wait()
-		if checked.Load() != 5 {
-			t.Errorf("%d passwords were checked, want 5", checked.Load())
+		if err := login(t.Context(), limiter, "demo", from, func() bool { return true }); !errors.Is(err, refusedError{lockTime}) {
+			t.Errorf("got %v, want the account locked", err)
 		}
 	})
 }

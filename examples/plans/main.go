@@ -56,7 +56,7 @@ func burst(ctx context.Context, limiter *redislimit.Limiter, t tenant) error {
 		if d.Allowed {
 			passed++
 		}
-		left = d.Parts[1].Remaining
+		left = d.Part("month").Remaining
 	}
 	fmt.Printf("at %d a second: %d of 20 passed, %d left this month\n", t.plan.perSecond, passed, left)
 	return nil

@@ -12,8 +12,9 @@ import (
 
 // flood makes calls at one instant, checks how many pass, and returns the last
 // decision.
-func flood(t *testing.T, limiter *redislimit.Limiter, who tenant, calls, want int) (last redislimit.Decision) {
+func flood(t *testing.T, limiter *redislimit.Limiter, who tenant, calls, want int) *redislimit.Decision {
 	t.Helper()
+	var last redislimit.Decision
 	passed := 0
 	for range calls {
 		var err error
@@ -27,14 +28,14 @@ func flood(t *testing.T, limiter *redislimit.Limiter, who tenant, calls, want in
 	if passed != want {
 		t.Fatalf("%s: %d of %d passed, want %d", who.id, passed, calls, want)
 	}
-	return last
+	return &last
 }
 
 func TestFloodTakesNothingFromOtherTenants(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limiter := exampletest.NewLimiter(t)
 		d := flood(t, limiter, tenant{"noisy", free, 1}, 200, 5)
-		if month := d.Parts[1].Remaining; d.Limit.Name() != "rate" || month != 995 {
+		if month := d.Part("month").Remaining; d.Limit.Name() != "rate" || month != 995 {
 			t.Errorf("refused by %s, with %d left this month", d.Limit.Name(), month)
 		}
 		flood(t, limiter, tenant{"second", pro, 1}, 50, 50)
@@ -59,7 +60,7 @@ func TestMonthRunsOutUntilAnUpgradeOrTheBillingDay(t *testing.T) {
 		upgrades, waits := spent[0], spent[1]
 
 		upgrades.plan = pro
-		if left := flood(t, limiter, upgrades, 60, 50).Parts[1].Remaining; left != pro.perMonth-60 {
+		if left := flood(t, limiter, upgrades, 60, 50).Part("month").Remaining; left != pro.perMonth-60 {
 			t.Errorf("%d left after the upgrade, want the earlier 10 still counted", left)
 		}
 

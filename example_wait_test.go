@@ -1,0 +1,35 @@
+package redislimit_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redislimit/redislimit"
+)
+
+func ExampleLimiter_Wait() {
+	limiter, _ := redislimit.NewInMemory()
+	defer limiter.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+
+	geocoder := redislimit.TokenBucket("geocoder", 100, time.Second, 1)
+	for range 2 {
+		_, err := limiter.Wait(ctx, "our-account", geocoder) // the second sleeps for 10 ms
+		fmt.Println(err)
+	}
+
+	// A wait that would outlast the deadline fails at once.
+	reports := redislimit.TokenBucket("reports", 1, time.Hour, 1)
+	for range 2 {
+		_, err := limiter.Wait(ctx, "our-account", reports)
+		fmt.Println("too late:", errors.Is(err, context.DeadlineExceeded))
+	}
+	// Output:
+	// <nil>
+	// <nil>
+	// too late: false
+	// too late: true
+}
