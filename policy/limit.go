@@ -55,12 +55,13 @@ func (p *parser) limit(name string, line int, f fields, what string) Definition 
 		}
 	}
 	if algorithm == redislimit.AlgorithmUnlimited {
-		return p.validated(Definition{Limit: redislimit.Unlimited(name)}, line)
+		return p.validated(Definition{Limit: unlimited(name, f)}, line)
 	}
 	if !p.require(line, f, what, own[0]) {
 		return Definition{}
 	}
 
+	p.warnOfCapitalM(f)
 	def := Definition{Limit: p.construct(name, algorithm, f)}
 	if field(&p.document, f, "from_first_request", false, parseBool) {
 		def.Limit = def.Limit.FromFirstRequest()
@@ -78,6 +79,17 @@ func (p *parser) limit(name string, line int, f fields, what string) Definition 
 		return Definition{}
 	}
 	return p.validated(def, line)
+}
+
+// unlimited reads only shadow, which decides whether a ban can refuse the limit.
+func unlimited(name string, f fields) redislimit.Limit {
+	limit := redislimit.Unlimited(name)
+	if f.has("shadow") {
+		if shadow, _ := parseBool(f["shadow"].value.Value); shadow {
+			return limit.Shadow()
+		}
+	}
+	return limit
 }
 
 func (p *parser) validated(def Definition, line int) Definition {
@@ -147,22 +159,4 @@ func defaultPrecision(window time.Duration) time.Duration {
 		}
 	}
 	return window
-}
-
-// inherit returns an override's fields, with what it leaves out taken from its
-// limit's. If it changes the algorithm, only the modifiers carry over.
-func inherit(override, limit fields) fields {
-	if override == nil {
-		return nil
-	}
-	names := overrideFields
-	if override.has("algorithm") && foldWord(override["algorithm"].value.Value) != foldWord(limit["algorithm"].value.Value) {
-		names = modifierFields
-	}
-	for _, name := range names {
-		if !override.has(name) {
-			override[name] = limit[name]
-		}
-	}
-	return override
 }

@@ -3,6 +3,8 @@ package policy_test
 import (
 	"errors"
 	"fmt"
+	"log/slog"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -43,78 +45,31 @@ func wantCharges(t *testing.T, rules *policy.Rules, r *http.Request, want string
 	}
 }
 
-// limited returns a function that gives the status of a request through the middleware.
-func limited(t *testing.T, middleware func(*redislimit.Limiter, ...httplimit.Option) func(http.Handler) http.Handler) func(*http.Request) int {
+func inMemory(t testing.TB, opts ...redislimit.Option) *redislimit.Limiter {
 	t.Helper()
-	limiter, err := redislimit.NewInMemory()
+	limiter, err := redislimit.NewInMemory(opts...)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { limiter.Close() })
-	handler := middleware(limiter)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	return limiter
+}
+
+type middleware func(*redislimit.Limiter, ...httplimit.Option) func(http.Handler) http.Handler
+
+// limited returns a function that gives the status of a request through the middleware.
+func limited(t *testing.T, limit middleware, opts ...httplimit.Option) func(*http.Request) int {
+	t.Helper()
+	return statusOf(limit(inMemory(t), opts...))
+}
+
+func statusOf(limit func(http.Handler) http.Handler) func(*http.Request) int {
+	handler := limit(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	return func(r *http.Request) int {
 		w := httptest.NewRecorder()
 		handler.ServeHTTP(w, r)
 		return w.Code
 	}
-}
-
-const routes = `
-limits:
-  login: &limit {algorithm: fixed_window, rate: 9/s}
-  page: *limit
-  item: *limit
-  admin: *limit
-  shop: *limit
-  rest: *limit
-routes:
-  - {match: /, use: {limit: rest, key: global}}
-  - {match: POST /login, use: {limit: login, key: global}}
-  - {match: GET /page, use: {limit: page, key: global}}
-  - {match: "GET /page/{$}", use: {limit: page, key: global, cost: 2}}
-  - {match: "/items/{id}", use: {limit: item, key: global}}
-  - {match: /items/free, use: []}
-  - {match: /Caf%C3%A9/a%2Fb, use: {limit: item, key: global, cost: 3}}
-  - {match: /admin/, use: {limit: admin, key: global}}
-  - {match: /health, use: []}
-  - {match: Shop.example/, use: {limit: shop, key: global}}
-`
-
-func TestRoutes(t *testing.T) {
-	rules := parse(t, routes)
-	for want, lines := range map[string][]string{
-		"login:global": {
-			"POST /login", "POST /login?a=b", "POST //login", "POST /a/../login", "POST /../login", "POST /./login", "POST /%6cogin",
-			"POST /%4Cogin", "POST /LOGIN", "POST /login/", "POST /login//", "POST /login/.", "post /login", "POST http://other.example/login",
-		},
-		"page:global":   {"GET /page", "HEAD /page"},
-		"page:global*2": {"GET /page/"},
-		"item:global":   {"GET /items/7", "DELETE /items/7/"},
-		"admin:global":  {"GET /admin", "GET //admin", "GET /admin/", "PUT /admin/a/b/", "CONNECT /admin", "CONNECT //admin/x"},
-		"shop:global":   {"POST http://shop.example/login", "GET http://SHOP.example.:8080/"},
-		"rest:global":   {"GET /", "GET /login", "POST /login/x", "POST /logins", "POST /%256cogin", "OPTIONS *", "CONNECT other.example:443"},
-		"":              {"GET /health", "GET /items/free"},
-
-		// Servers disagree about these, so both readings count.
-		"rest:global login:global":  {"POST /a/%2e%2e/login", "POST /a%2F..%2Flogin", "POST /%2Flogin", "POST /login;id=1", `POST /a\..\login`, "POST /login#x"},
-		"item:global*3 rest:global": {"GET /caf%c3%89/a%2fb"},
-	} {
-		for _, line := range lines {
-			wantCharges(t, rules, request(line, client), want)
-		}
-	}
-	// Nor does the other reading earn an exemption.
-	wantCharges(t, rules, request("GET /admin/%2e%2e/health", client), "admin:global")
-	wantCharges(t, rules, request("GET /items/..%2Fhealth", client), "item:global")
-	wantCharges(t, rules, request("GET /page/;", client), "rest:global page:global*2")
-}
-
-func TestUnmatchedRequestsPass(t *testing.T) {
-	rules := parse(t, strings.Replace(routes, "match: /,", "match: /rest,", 1))
-	for _, line := range []string{"GET /", "GET /login", "GET /other/"} {
-		wantCharges(t, rules, request(line, client), "")
-	}
-	wantCharges(t, rules, request("POST /login/", client), "login:global")
 }
 
 func TestMissingHeader(t *testing.T) {
@@ -193,6 +148,90 @@ func TestExemptions(t *testing.T) {
 	wantCharges(t, rules, request("GET /", client, "K", "198.51.100.1"), "guest:"+client+" api:"+hash("198.51.100.1"))
 }
 
+func TestAnUntrustedProxyLendsNoExemption(t *testing.T) {
+	const ingress, use = "10.1.2.3", "routes: [{match: /, use: {limit: api, key: ip}}]\n"
+	const api = "limits:\n  api:\n    algorithm: fixed_window\n    rate: 1/h\n"
+	for _, text := range []string{
+		api + "exempt: [10.0.0.0/8]\n",
+		api + "    exempt: [10.0.0.0/8]\n",
+		api + "    exempt: [ip:10.1.2.3]\n",
+		api + "    overrides: {10.1.2.3: {algorithm: unlimited}}\n",
+	} {
+		rules := parse(t, text+use+"trusted_proxies: [192.0.2.1]")
+		for _, r := range []*http.Request{
+			request("GET /", ingress, "X-Forwarded-For", client),
+			request("GET /", ingress, "Forwarded", "for="+client),
+			request("GET /", ingress, "X-Real-IP", client),
+			request("GET /", "192.0.2.1", "X-Forwarded-For", client+", "+ingress),
+		} {
+			if got, _ := rules.Requests(r); len(got) != 1 || got[0].Key != ingress || got[0].Limit.Max() != 1 {
+				t.Errorf("%s%v: charged %v", text, r.Header, got)
+			}
+		}
+		if got, _ := rules.Requests(request("GET /", ingress)); len(got) > 0 && got[0].Limit.Max() == 1 {
+			t.Errorf("%sthe peer's own request was charged %v", text, got)
+		}
+	}
+
+	var log strings.Builder
+	rules := parse(t, api+"exempt: [10.0.0.0/8]\n"+use)
+	status := limited(t, rules.Middleware, httplimit.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+	for _, want := range []int{200, 429, 429} {
+		if got := status(request("GET /", ingress, "X-Forwarded-For", client)); got != want {
+			t.Errorf("got %d, want %d", got, want)
+		}
+	}
+	if strings.Count(log.String(), "\n") != 1 || !strings.Contains(log.String(), "peer=10.1.2.3 setting=trusted_proxies") {
+		t.Errorf("want one line that names the peer and the setting:\n%s", &log)
+	}
+}
+
+func TestLimitForIgnoresWhatTheRoutesCountBy(t *testing.T) {
+	const api = `limits:
+  api: {algorithm: fixed_window, rate: 1/h, exempt: [monitor], overrides: {acme: {rate: 9/h}, "2001:db8::1": {rate: 8/h}}}
+`
+	for _, routes := range []string{
+		"",
+		"routes: {match: /, use: {limit: api, key: header:K}}",
+		"routes: {match: /, use: {limit: api, key: identity}}",
+		"routes: {match: /, use: [{limit: api, key: identity}, {limit: api, key: header:K}, {limit: api, key: global}]}",
+	} {
+		rules := parse(t, api+routes)
+		for key, want := range map[string]int64{"acme": 9, "2001:db8::1": 8, "other": 1, "monitor": math.MaxInt64} {
+			if got, _ := rules.LimitFor("api", key); got.Max() != want {
+				t.Errorf("%q: %s has %v, want %d", routes, key, got, want)
+			}
+		}
+	}
+
+	rules := parse(t, strings.Replace(api, "acme:", `raw:acme: {rate: 7/h}, header:beta: {rate: 6/h}, acme:`, 1)+"routes: {match: /, use: {limit: api, key: header:K}}")
+	for key, want := range map[string]int64{"acme": 7, hash("acme"): 9, "beta": 1, hash("beta"): 6} {
+		if got, _ := rules.LimitFor("api", key); got.Max() != want {
+			t.Errorf("with prefixes, %s has %v, want %d", key, got, want)
+		}
+	}
+}
+
+func TestAHandlerFindsItsPartByName(t *testing.T) {
+	limiter := inMemory(t)
+	rules := parse(t, `
+limits:
+  guest: {algorithm: sliding_log, rate: 9/h, exempt: [192.0.2.1]}
+  tokens: {algorithm: sliding_log, rate: 100/h}
+routes: {match: /, use: [{limit: guest, key: ip}, {limit: tokens, key: ip, cost: 50}]}`)
+	handler := rules.Middleware(limiter)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		d, _ := httplimit.FromContext(r.Context())
+		must(t, limiter.Settle(r.Context(), d.Part("tokens"), 7))
+	}))
+	tokens, _ := rules.Limit("tokens")
+	for _, from := range []string{client, "192.0.2.1"} {
+		handler.ServeHTTP(httptest.NewRecorder(), request("GET /", from))
+		if d, err := limiter.Peek(t.Context(), from, tokens); d.Remaining != 93 {
+			t.Errorf("%s has %d left, %v; want 93", from, d.Remaining, err)
+		}
+	}
+}
+
 func TestOverrides(t *testing.T) {
 	rules := parse(t, exceptions)
 	api := redislimit.TokenBucket("api", 1, time.Second, 5).Penalty(time.Minute)
@@ -261,7 +300,7 @@ func TestKeys(t *testing.T) {
 func TestMiddleware(t *testing.T) {
 	status := limited(t, parse(t, sample(t)).Middleware)
 	var got []int
-	for _, path := range []string{"/login", "//login", "/a/../login", "/%6cogin", "/login/", "/login", "/other"} {
+	for _, path := range []string{"/login", "//login", "/LOGIN", "/%6cogin", "/login/", "/login", "/other"} {
 		got = append(got, status(request("POST "+path, client)))
 	}
 	if want := []int{200, 200, 200, 200, 200, 429, 200}; !slices.Equal(got, want) {

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-	_ "time/tzdata"
 
 	"golang.org/x/text/encoding/unicode"
 
@@ -68,7 +67,7 @@ func TestLimits(t *testing.T) {
 }
 
 func TestZonesInAnyCase(t *testing.T) {
-	for _, zone := range []string{"America/New_York", "US/Eastern", "Etc/GMT+5", "America/Argentina/Buenos_Aires"} {
+	for _, zone := range []string{"America/New_York", "US/Eastern", "Etc/GMT+5", "America/Argentina/Buenos_Aires", "America/Port-au-Prince", "Antarctica/McMurdo"} {
 		for _, text := range []string{zone, strings.ToLower(zone), strings.ToUpper(zone)} {
 			if got, _ := parse(t, "limits: {x: {algorithm: quota, rate: 1/d, zone: "+text+"}}").Limit("x"); !strings.Contains(got.String(), zone) {
 				t.Errorf("%s: got %v", text, got)
@@ -180,13 +179,29 @@ func TestMistakes(t *testing.T) {
 		{loginUse, "*nowhere", 8, "nowhere"},
 		{"limit: login", "limit: logn", 8, `unknown limit "logn"`},
 		{"login, key: ip", "login", 8, "has no key"},
-		{"login, key: ip", "login, key: cookie", 8, "not ip, global or header:NAME"},
-		{"login, key: ip", `login, key: "header:"`, 8, "not ip, global or header:NAME"},
+		{"login, key: ip", "login, key: cookie", 8, "not identity, ip, global or header:NAME"},
+		{"login, key: ip", `login, key: "header:"`, 8, "not identity, ip, global or header:NAME"},
 		{"login, key: ip", "login, key: ip, cost: 6", 8, "can never fit"},
 		{"login, key: ip", "login, key: ip, cost: 0", 8, "at least 1"},
 		{"login, key: ip", "login, key: ip, missing: skip", 8, "only to a key from a header"},
 		{"login, key: ip}", "login, key: ip}, {limit: login, key: IP}", 8, "twice with the same key"},
 		{"match: /\n", "match: POST /Login\n", 9, `conflicts with "POST /login" on line 7`},
+		{"POST /login", "/.*", 7, "must follow a name"},
+		{"POST /login", "/users/{id}.*", 7, "must follow a name"},
+		{"POST /login", "/app.min.*", 7, "no dot in it"},
+		{"POST /login", "/a.*/b", 7, "no wildcard"},
+		{"limits:", "identity: {plan_header: X-Plan}\nlimits:", 2, "identity has no header"},
+		{"limits:", "identity: {header: X User}\nlimits:", 2, "not the name of a header"},
+		{"limits:", "identity: {header: x-a, plan_header: X-A}\nlimits:", 2, "must not be the same"},
+		{"routes:", "plans: {pro: {apy: {rate: 1/s}}}\nroutes:", 6, `plan "pro": unknown limit "apy"`},
+		{"routes:", "plans: {pro: {api: {rate: 6000/m}}}\nroutes:", 6, "another period"},
+		{"routes:", "plans: {pro: {api: {algorithm: fixed_window, rate: 1/s}}}\nroutes:", 6, "another algorithm"},
+		{"routes:", "plans: {pro: {guest: {precision: 2s}}}\nroutes:", 6, `unknown field "precision" in limit "guest" in plan "pro"`},
+		{"routes:", "plans: {pro: {api: 1000/s}}\nroutes:", 6, "such as {rate: 100/s}, or unlimited"},
+		{"routes:", "plans: {pro: {api: unlimited, API: unlimited}}\nroutes:", 6, "given twice"},
+		{"routes:", "plans: {pro: {}, Pro: {}}\nroutes:", 6, `plan "Pro" is given twice`},
+		{"routes:", "plans: {'': {}}\nroutes:", 6, "a plan's name"},
+		{"routes:", "plans: [pro]\nroutes:", 6, "must be a mapping"},
 		{"POST /login ", "POST /{x}\n    use: []\n  - match: /a ", 9, `conflicts with "POST /{x}" on line 7`},
 	} {
 		_, err := policy.Parse([]byte(strings.Replace(sample(t), c.old, c.new, 1)))
@@ -233,6 +248,34 @@ func TestFilesPastTheLimits(t *testing.T) {
 	}
 }
 
+func TestWarnings(t *testing.T) {
+	const bucket = "limits:\n  api:\n    algorithm: token_bucket\n    rate: 100/s\n    burst: 200\n"
+	for text, want := range map[string]string{
+		"limits: {a: {algorithm: fixed_window, rate: 100000/M, overrides: {k: {shadow: on}}}}": `1 rate "100000/M" is by the minute`,
+		"limits: {a: {algorithm: fixed_window, rate: 9/h, penalty: 1M}}":                       `1 penalty "1M" is by the minute`,
+		"limits: {a: {algorithm: fixed_window, rate: 9/MIN, penalty: 1MS}}":                    "",
+
+		bucket + "    overrides: {s3cret: {rate: 1000/s}}":             `6 an override of limit "api" raises the rate but keeps the burst of 200`,
+		bucket + "plans: {pro: {api: {rate: 1000/s}}}":                 `6 limit "api" in plan "pro" raises the rate but keeps the burst of 200`,
+		bucket + "    overrides: {s3cret: {rate: 1000/s, burst: 200}}": "",
+		bucket + "    overrides: {s3cret: {rate: 150/s}}":              "",
+		bucket + "    overrides: {s3cret: {rate: 1000/h}}":             "",
+
+		bucket + "exempt: [10.0.0.0/8]":                              "6 the private range 10.0.0.0/8 is exempt",
+		bucket + "    exempt: [127.0.0.1]":                           "6 the private range 127.0.0.1/32 is exempt",
+		bucket + "exempt: [10.0.0.0/8]\ntrusted_proxies: [10.0.0.1]": "",
+		bucket + "exempt: [192.0.2.0/24]":                            "",
+	} {
+		var got []string
+		for _, w := range parse(t, text).Warnings() {
+			got = append(got, fmt.Sprint(w.Line, " ", w.Cause))
+		}
+		if all := strings.Join(got, ""); len(got) > 1 || !strings.HasPrefix(all, want) || want == "" && all != "" || strings.Contains(all, "s3cret") {
+			t.Errorf("%s\ngot %q, want %q", text, got, want)
+		}
+	}
+}
+
 func TestLoadNamesTheFile(t *testing.T) {
 	if _, err := policy.Load("testdata/absent.yaml"); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("a missing file gave %v", err)
@@ -247,6 +290,7 @@ func TestLoadNamesTheFile(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(sample(f), "GET", "/a/%2e%2e/login")
 	f.Add(exceptions, "CONNECT", "/")
+	f.Add(plans, "GET", "/a%2F;b//")
 	f.Add(routes, "POST", "//login/")
 	f.Fuzz(func(t *testing.T, text, method, path string) {
 		rules, err := policy.Parse([]byte(text))

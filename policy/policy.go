@@ -1,4 +1,4 @@
-// Package policy keeps limits, and the HTTP routes they apply to, in a YAML file:
+// Package policy keeps limits, and the routes they apply to, in a YAML file:
 //
 //	trusted_proxies: [127.0.0.1/32]
 //	limits:
@@ -12,115 +12,48 @@
 //	    use: [{limit: guest, key: ip}, {limit: api, key: "header:X-Api-Key"}]
 //
 // [Load] reads such a file once, and [Watch] follows it as it changes. Either
-// gives HTTP middleware, and limits by name. The file's reference is
-// docs/rules.md in the repository.
+// gives HTTP middleware, and limits by name; package grpcpolicy applies the same
+// file to gRPC. [WithIdentity] tells the rules who is calling, and on which plan.
+// The file's reference is docs/rules.md in the repository.
 package policy
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"net/netip"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/httplimit"
+	"github.com/redislimit/redislimit/internal/adapter/caller"
 )
 
 // Rules are the contents of a valid rules file. They never change, and are safe
 // for concurrent use. What their methods return is shared: do not modify it.
 type Rules struct {
-	trustedProxies []netip.Prefix
-	ipKey          httplimit.KeyFunc
-	exempt         networks
-	limits         []*Definition
-	byName         map[string]*Definition // by lower-case name
-	routes         []Route
-	mux            *http.ServeMux // of routeIndex handlers
-	outline        outline
+	proxies                    caller.Proxies
+	exempt                     networks
+	identityHeader, planHeader string
+
+	limits    []*Definition
+	byName    map[string]*Definition // by lower-case name
+	plans     []string
+	planNames map[string]string // from lower case to as declared
+
+	routes       []Route
+	tree         routeTree
+	matchesHosts bool
+	refuses      bool // some route has a limit that isn't in shadow
+
+	warnings     []Problem
+	hasEndMarker bool
 }
-
-// A Definition is an entry of the file's limits.
-type Definition struct {
-	// Limit applies to every key that has no override.
-	Limit redislimit.Limit
-	// Overrides are the limits of single keys, by the key that the limiter is
-	// given. An exempt key's is Unlimited.
-	Overrides map[string]redislimit.Limit
-	// Exempt are the clients that this limit passes over, whatever their key.
-	Exempt []netip.Prefix
-	// OnFailure is Limit's failure mode as the file spells it: "open", "closed"
-	// or "local:N". It is empty if the limiter's mode applies.
-	OnFailure string
-
-	exempt       networks  // Exempt, for look-ups
-	everyone     *networks // the exemptions from all limits
-	holdsPermits bool
-	sources      map[Source]bool // where the routes get this limit's keys
-}
-
-// HoldsPermits reports whether the limit, or one of its overrides, is a
-// Concurrency limit: one that has to be told when a request ends.
-func (d *Definition) HoldsPermits() bool { return d.holdsPermits }
-
-// A Route is an entry of the file's routes.
-type Route struct {
-	// Match is the net/http pattern, with its method in upper case.
-	Match string
-	// Host is the pattern's host, if it has one.
-	Host string
-	// Line is where the pattern is in the file.
-	Line int
-	// Uses are charged together, or not at all. With none the route is exempt.
-	Uses []Use
-
-	subtree bool // the pattern ends in a slash or {name...}
-	depth   int  // slashes in the pattern
-}
-
-// A Use applies a limit to a route.
-type Use struct {
-	*Definition
-	// Source is where the key comes from.
-	Source Source
-	// Cost is what one request is charged.
-	Cost int64
-	// Header is the header that holds the key, and Missing what happens to a
-	// request without it. Both are empty unless Source is SourceHeader.
-	Header  string
-	Missing Missing
-
-	headerKey httplimit.KeyFunc
-}
-
-// A Source is the part of a request that a key is made from.
-type Source string
-
-// The sources of keys.
-const (
-	SourceIP     Source = "ip"     // the client's address
-	SourceHeader Source = "header" // a hash of a header's value
-	SourceGlobal Source = "global" // nothing: all requests share one key
-)
-
-// Missing says what a limit keyed by a header does with a request that lacks it.
-// The route's other limits are not affected.
-type Missing string
-
-// The choices for a missing header.
-const (
-	MissingSkip   Missing = "skip"   // this limit passes the request over
-	MissingIP     Missing = "ip"     // the request counts against its address
-	MissingRefuse Missing = "refuse" // the reply is a 400
-)
 
 // Load reads the rules file at path. If the file has mistakes, the error is an
 // [*Error].
 func Load(path string) (*Rules, error) {
-	data, _, err := readFile(path)
+	data, err := readFile(path)
 	if err != nil {
 		return nil, err
 	}
@@ -132,15 +65,13 @@ func Load(path string) (*Rules, error) {
 func Parse(data []byte) (*Rules, error) { return parse("", data) }
 
 // readFile reads no more than it takes to tell that a file is too large.
-func readFile(path string) ([]byte, os.FileInfo, error) {
+func readFile(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer f.Close()
-	info, statErr := f.Stat()
-	data, readErr := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	return data, info, errors.Join(statErr, readErr)
+	return io.ReadAll(io.LimitReader(f, maxFileSize+1))
 }
 
 // Limit returns the limit of this name, in any letter case. It leaves out
@@ -155,7 +86,7 @@ func (r *Rules) Limit(name string) (redislimit.Limit, bool) {
 
 // LimitFor returns the limit of this name as it applies to key, the string that
 // the limiter will be given: the key's override, Unlimited if the key is
-// exempt, or else the limit itself.
+// exempt, or else the limit itself. For plans, see [Definition.Request].
 func (r *Rules) LimitFor(name, key string) (redislimit.Limit, bool) {
 	def, ok := r.Definition(name)
 	if !ok {
@@ -178,7 +109,15 @@ func (r *Rules) Definitions() []*Definition { return r.limits }
 func (r *Rules) Routes() []Route { return r.routes }
 
 // TrustedProxies returns the networks whose X-Forwarded-For is believed.
-func (r *Rules) TrustedProxies() []netip.Prefix { return r.trustedProxies }
+func (r *Rules) TrustedProxies() []netip.Prefix { return r.proxies.Trusted }
+
+// Plans returns the names of the plans, in the file's order.
+func (r *Rules) Plans() []string { return r.plans }
+
+// IdentityHeaders returns the headers in which a gateway gives "redislimit serve"
+// an [Identity]'s Key and Plan. Either may be empty. The middleware doesn't read
+// them.
+func (r *Rules) IdentityHeaders() (key, plan string) { return r.identityHeader, r.planHeader }
 
 // Exempt returns the networks whose clients no limit applies to.
 func (r *Rules) Exempt() []netip.Prefix { return r.exempt.list }
@@ -202,7 +141,7 @@ type Error struct {
 	Problems []Problem
 }
 
-// A Problem is one mistake.
+// A Problem is one mistake or warning.
 type Problem struct {
 	// Line counts from 1. It is 0 for a fault of the whole file.
 	Line  int    `json:"line"`

@@ -10,8 +10,6 @@ import (
 	"unicode"
 
 	"golang.org/x/net/http/httpguts"
-	"golang.org/x/text/cases"
-	"golang.org/x/text/language"
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/internal/duration"
@@ -118,24 +116,6 @@ func parseDayOfMonth(text string) (int, error) {
 	return day, nil
 }
 
-// parseZone also tries the ways in which IANA capitalises names, as in
-// America/New_York, US/Eastern, Etc/GMT+5 and UTC.
-func parseZone(text string) (*time.Location, error) {
-	title := func(s string) string {
-		return strings.ReplaceAll(cases.Title(language.Und).String(strings.ReplaceAll(s, "_", " ")), " ", "_")
-	}
-	names := []string{text, title(text), strings.ToUpper(text)}
-	if area, place, ok := strings.Cut(text, "/"); ok {
-		names = append(names, strings.ToUpper(area)+"/"+title(place), title(area)+"/"+strings.ToUpper(place))
-	}
-	for _, name := range names {
-		if zone, err := time.LoadLocation(name); err == nil {
-			return zone, nil
-		}
-	}
-	return nil, fmt.Errorf("%q is not a known time zone, such as UTC or America/New_York", text)
-}
-
 // A failure is a failure mode, with the words for it. Its zero value leaves the
 // choice to the limiter.
 type failure struct {
@@ -162,12 +142,19 @@ func parseFailure(text string) (failure, error) {
 func parseSource(text string) (Use, error) {
 	kind, header, named := strings.Cut(text, ":")
 	header = strings.TrimSpace(header)
-	source, err := oneOf(SourceIP, SourceGlobal, SourceHeader)(kind)
+	source, err := oneOf(SourceIP, SourceGlobal, SourceHeader, SourceIdentity)(kind)
 	if err != nil || named != (source == SourceHeader) || named && !httpguts.ValidHeaderFieldName(header) {
-		return Use{}, fmt.Errorf("%q is not ip, global or header:NAME", text)
+		return Use{}, fmt.Errorf("%q is not identity, ip, global or header:NAME", text)
 	}
 	if strings.EqualFold(header, "Host") {
 		return Use{}, fmt.Errorf("%q cannot be a key: put the host in the route's pattern", text)
 	}
 	return Use{Source: source, Header: http.CanonicalHeaderKey(header)}, nil
+}
+
+func parseHeaderName(text string) (string, error) {
+	if !httpguts.ValidHeaderFieldName(text) {
+		return "", fmt.Errorf("%q is not the name of a header, such as X-User", text)
+	}
+	return http.CanonicalHeaderKey(text), nil
 }

@@ -35,8 +35,9 @@ type status struct {
 // change until ctx ends. The file may be rewritten, or swapped by a rename or a
 // symlink. What keys have used is kept, since the limiter holds it.
 //
-// A version that is unreadable, invalid or looks half-written leaves the old
-// rules in force, and logger is told why. A nil logger is [slog.Default].
+// A version that is unreadable or invalid leaves the old rules in force, and
+// logger is told why. So does one that lacks YAML's end marker, a line of "...",
+// if the rules in force have it. A nil logger is [slog.Default].
 func Watch(ctx context.Context, path string, logger *slog.Logger) (*Watcher, error) {
 	first := readVersion(path)
 	if first.err != nil {
@@ -48,7 +49,7 @@ func Watch(ctx context.Context, path string, logger *slog.Logger) (*Watcher, err
 	}
 	w := &Watcher{path: path, logger: cmp.Or(logger, slog.Default())}
 	w.status.Store(&status{rules: rules})
-	if first.info.Mode().IsRegular() { // A pipe can be read only once.
+	if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() { // A pipe can be read only once.
 		go w.poll(ctx, first)
 	}
 	return w, nil
@@ -68,18 +69,19 @@ func (w *Watcher) Middleware(l *redislimit.Limiter, opts ...httplimit.Option) fu
 	}, opts...)
 }
 
+// Choose is [Rules.Choose] for the rules now in force.
+func (w *Watcher) Choose(ctx context.Context, c Call) ([]redislimit.Request, error) {
+	return w.Rules().Choose(ctx, c)
+}
+
 // A version is the outcome of one read of the file.
 type version struct {
 	data []byte
-	info os.FileInfo
 	err  error
-	// swapped is whether another file took the path with all these contents,
-	// as a rename does, rather than being seen to get them.
-	swapped bool
 }
 
 func readVersion(path string) (v version) {
-	v.data, v.info, v.err = readFile(path)
+	v.data, v.err = readFile(path)
 	return v
 }
 
@@ -87,7 +89,7 @@ func (v version) same(other version) bool {
 	if v.err != nil || other.err != nil {
 		return fmt.Sprint(v.err) == fmt.Sprint(other.err)
 	}
-	return os.SameFile(v.info, other.info) && bytes.Equal(v.data, other.data)
+	return bytes.Equal(v.data, other.data)
 }
 
 // poll considers each version once two reads in a row agree on it, which gives
@@ -102,7 +104,6 @@ func (w *Watcher) poll(ctx context.Context, last version) {
 		}
 		switch v := readVersion(w.path); {
 		case !v.same(last):
-			v.swapped = v.err == nil && last.err == nil && !os.SameFile(v.info, last.info)
 			last, pending = v, true
 		case pending:
 			w.consider(ctx, last)
@@ -131,18 +132,8 @@ func (w *Watcher) successor(v version) (*Rules, error) {
 	if err != nil {
 		return nil, err
 	}
-	var sign string
-	switch old := w.Rules(); {
-	case next.outline.marked:
-		return next, nil
-	case len(next.routes) == 0 && len(old.routes) > 0:
-		sign = "it has lost all its routes"
-	case old.outline.marked:
-		sign = "it has lost its end marker"
-	case !v.swapped && next.outline.stopsShortOf(old.outline):
-		sign = "it stops where the old one went on"
-	default:
-		return next, nil
+	if w.Rules().hasEndMarker && !next.hasEndMarker {
+		return nil, &Error{w.path, []Problem{{Cause: `the file has lost its end marker, so it may be half-written: if it is whole, end it with a line of "..."`}}}
 	}
-	return nil, &Error{w.path, []Problem{{Cause: "the file looks half-written: " + sign + `. If it is whole, end it with a line of "..."`}}}
+	return next, nil
 }

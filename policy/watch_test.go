@@ -39,8 +39,10 @@ func mount(t *testing.T, path, text string) {
 	data, err := os.MkdirTemp(dir, "..")
 	must(t, err)
 	write(t, filepath.Join(data, name), text)
+	old, _ := os.Readlink(dir + "..data") // The first time, there is none.
 	must(t, os.Symlink(data, dir+"..data_tmp"))
 	must(t, os.Rename(dir+"..data_tmp", dir+"..data"))
+	must(t, os.RemoveAll(old))
 	if _, err := os.Lstat(path); err != nil {
 		must(t, os.Symlink(filepath.Join("..data", name), path))
 	}
@@ -99,14 +101,12 @@ func TestReloadKeepsWhatWasUsed(t *testing.T) {
 
 func TestBadFileLeavesTheOldRules(t *testing.T) {
 	remove := func(t *testing.T, path, _ string) { must(t, os.Remove(path)) }
-	limitsOnly, _, _ := strings.Cut(sample(t), "routes:")
 	for cause, c := range map[string]struct {
 		save saver
 		text string
 	}{
 		"line 3: unknown field": {write, strings.Replace(sample(t), "burst", "brust", 1)},
 		"the file is empty":     {write, ""},
-		"lost all its routes":   {rename, limitsOnly},
 		"no such file":          {remove, ""},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -126,46 +126,18 @@ func TestBadFileLeavesTheOldRules(t *testing.T) {
 	}
 }
 
-const blockStyle = `limits:
-  api:
-    algorithm: token_bucket
-    rate: 100/s
-    burst: 200
-routes:
-  - match: /a
-    use:
-      - limit: api
-        key: ip
-  - match: /
-    use:
-      - limit: api
-        key: ip
-      - limit: api
-        key: header:X-Api-Key
-        cost: 25
-`
-
-func TestNoPrefixIsEverLoaded(t *testing.T) {
-	for name, c := range map[string]struct{ old, next string }{
-		"flow style":     {sample(t), sample(t)},
-		"block style":    {blockStyle, blockStyle},
-		"a new number":   {sample(t), strings.Replace(sample(t), "200", "300", 1)},
-		"a new limit":    {sample(t), strings.Replace(sample(t), "limits:\n", "limits:\n  free: {algorithm: unlimited}\n", 1)},
-		"only limits":    {"limits:\n  a: {algorithm: unlimited}\n  b: {algorithm: unlimited}\n", "# new\nlimits:\n  a: {algorithm: unlimited}\n  b: {algorithm: unlimited}\n"},
-		"the end marker": {sample(t) + "...\n", blockStyle + "...\n"},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			w := watch(t, write, c.old)
-			for end := range len(strings.TrimSpace(c.next)) {
-				if w.change(write, c.next[:end]) {
-					t.Fatalf("%s: loaded\n%s", name, c.next[:end])
-				}
+func TestNoPrefixOfAMarkedFileIsLoaded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, next := watch(t, write, sample(t)+"...\n"), plans+"...\r\n# the end\n"
+		for end := range len(plans) + len("...") {
+			if w.change(write, next[:end]) {
+				t.Fatalf("loaded\n%s", next[:end])
 			}
-			if !w.change(write, c.next) {
-				t.Errorf("%s: the whole file was refused: %v", name, w.Err())
-			}
-		})
-	}
+		}
+		if !w.change(write, next) {
+			t.Errorf("the whole file was refused: %v", w.Err())
+		}
+	})
 }
 
 func TestEndMarkerIsNeededOnceItIsUsed(t *testing.T) {
@@ -176,24 +148,17 @@ func TestEndMarkerIsNeededOnceItIsUsed(t *testing.T) {
 	})
 }
 
-func TestRemovalsThatAreMeant(t *testing.T) {
-	text := sample(t)
-	first, last := strings.Index(text, "  - match: POST"), strings.Index(text, "  - match: /")
-	for name, c := range map[string]struct {
-		save saver
-		text string
-	}{
-		"the first route":           {write, text[:first] + text[last:]},
-		"the last use":              {write, strings.Replace(text, `, {limit: api, key: "header:X-Api-Key"}`, "", 1)},
-		"the last newline":          {write, strings.TrimSpace(text)},
-		"the last route, replaced":  {write, strings.Replace(text, "match: /\n", "match: /api/\n", 1)},
-		"the last route, by rename": {rename, text[:last]},
-		"the last route, marked":    {write, text[:last] + "...\r\n# the end\n"},
-		"every route, marked":       {write, "limits: {}\n..."},
+func TestRunningAndNewReplicasAgreeOnARemoval(t *testing.T) {
+	const overrides = "limits:\n  api:\n    algorithm: fixed_window\n    rate: 1/s\n    overrides:\n      a: {rate: 2/s}\n      b: {rate: 3/s}\n"
+	for _, c := range []struct{ text, from string }{
+		{sample(t), "  - match: /\n"},
+		{sample(t), "routes:"},
+		{overrides, "      b:"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			if w := watch(t, write, text); !w.change(c.save, c.text) {
-				t.Errorf("%s: %v", name, w.Err())
+			rest, _, _ := strings.Cut(c.text, c.from)
+			if w := watch(t, write, c.text); !w.change(write, rest) {
+				t.Errorf("without %q: %v", c.from, w.Err())
 			}
 		})
 	}

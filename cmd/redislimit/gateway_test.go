@@ -94,7 +94,7 @@ func testGateway(t *testing.T, command func(addresses ...string) *exec.Cmd) {
 		"127.0.0.1:3000", backend.Listener.Addr().String(),
 	), addr)
 
-	for i, path := range []string{"/login", "//login", "/a/../login", "/%6cogin", "/login/"} {
+	for i, path := range []string{"/login", "//login", "/LOGIN", "/%6cogin", "/login/"} {
 		got := send(t, addr, "POST "+path+"?a=b", "user=me")
 		if got.status != 200 || got.body != "POST a=b user=me" || got.header.Get("X-RateLimit-Remaining") != strconv.Itoa(4-i) || got.header["Retry-After"] != nil {
 			t.Errorf("%s: got %+v", path, got)

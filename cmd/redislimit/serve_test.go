@@ -14,7 +14,7 @@ func TestServe(t *testing.T) {
 	admitted := svc.ask("POST /login?next=/", client)
 	wantStatus(t, admitted, 200)
 	wantText(t, admitted.header.Get("RateLimit"), `"login";r=1`)
-	wantStatus(t, svc.ask("POST //a/../%6cogin", "192.0.2.1, "+client), 200)
+	wantStatus(t, svc.ask("POST //%6cogin", "192.0.2.1, "+client), 200)
 	refused := svc.ask("POST /login", client)
 	wantStatus(t, refused, 429)
 	wantText(t, refused.header.Get("Retry-After"), "7200")
@@ -65,9 +65,9 @@ func TestServeReloads(t *testing.T) {
 	svc, path := s.serve(), s.env["REDISLIMIT_RULES"]
 	wantStatus(t, svc.ask("POST /login", client), 200)
 
-	cut, _, _ := strings.Cut(testRules, "  - match: /free")
+	cut, _, _ := strings.Cut(testRules, "use: []")
 	must(t, os.WriteFile(path, []byte(cut), 0o600))
-	eventually(t, "the rejection", func() bool { return strings.Contains(svc.log.String(), "half-written") })
+	eventually(t, "the rejection", func() bool { return strings.Contains(svc.log.String(), "keeping the old rules") })
 	wantText(t, svc.get("/metrics").body, "redislimit_rules_stale 1")
 
 	must(t, os.WriteFile(path, []byte(strings.Replace(testRules, "2/h", "9/h", 1)), 0o600))
