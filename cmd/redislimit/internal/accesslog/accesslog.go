@@ -12,6 +12,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -102,7 +103,8 @@ func (r *Reader) Read() (Entry, error) {
 
 func (r *Reader) parse(line string) (Entry, error) {
 	if !r.formatKnown {
-		r.isJSON = line[0] == '{'
+		// A JSON array is no log either, but it should get the JSON format's message.
+		r.isJSON = line[0] == '{' || line == "[" || strings.HasPrefix(line, "[{")
 	}
 	if r.isJSON {
 		return r.json.parse(line)

@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	errJSON     = fmt.Errorf("not one JSON object of up to %d KB", maxLine>>10)
+	errJSON     = fmt.Errorf("not a JSON object on one line of up to %d KB", maxLine>>10)
 	errNotCaddy = errors.New("not a line of Caddy's access log; for other JSON, name the fields with --field")
 	errJSONTime = errors.New("the time is not a Unix time, nor like 2025-10-10T13:55:36Z")
 	errCost     = errors.New("the cost is not a whole number, 0 or more")
