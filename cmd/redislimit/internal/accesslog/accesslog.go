@@ -69,6 +69,9 @@ func (r *Reader) HasHeader(name string) bool {
 	return r.formatKnown && r.isJSON && r.json.has(fieldHeader, name)
 }
 
+// HasIdentity reports whether a field holds the identity.
+func (r *Reader) HasIdentity() bool { return r.json.has(fieldIdentity, "") }
+
 // UnseenFields returns the paths that were named and that no line has had so far.
 func (r *Reader) UnseenFields() []string { return slices.Sorted(maps.Keys(r.json.unseen)) }
 

@@ -12,6 +12,10 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
+// ForwardedFor is the header in which proxies name their clients. An entry of
+// Caddy's has it only if Caddy has not used it to find the client already.
+const ForwardedFor = "X-Forwarded-For"
+
 // The errors never quote a line, whose URL may hold a secret.
 var (
 	errClient  = errors.New("the client is no address or host name")

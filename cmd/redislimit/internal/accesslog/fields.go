@@ -88,9 +88,6 @@ func (f Fields) suitCaddy() bool {
 	return !slices.ContainsFunc(requestFields, func(name string) bool { return f.has(name, "") })
 }
 
-// HasIdentity reports whether a field holds the identity.
-func (f Fields) HasIdentity() bool { return f.has(fieldIdentity, "") }
-
 // CostLimits returns the limits that have a cost field of their own, in lower case.
 func (f Fields) CostLimits() []string {
 	var limits []string

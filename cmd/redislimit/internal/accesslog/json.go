@@ -80,6 +80,7 @@ func (j *jsonFormat) parse(line string) (Entry, error) {
 
 	var e Entry
 	var at, client, method, target string
+	var resolved bool // the client is not the peer
 	for _, f := range j.list {
 		value := gjson.Get(line, f.path)
 		if value.Exists() {
@@ -93,7 +94,7 @@ func (j *jsonFormat) parse(line string) (Entry, error) {
 		case fieldTime:
 			at = text
 		case fieldIP:
-			client = text
+			resolved, client = client != "" && client != text, text
 		case fieldMethod:
 			method = text
 		case fieldURI:
@@ -113,6 +114,9 @@ func (j *jsonFormat) parse(line string) (Entry, error) {
 				return Entry{}, err
 			}
 		}
+	}
+	if resolved {
+		delete(e.Header, ForwardedFor)
 	}
 	err := cmp.Or(e.setJSONTime(at), e.setClient(client), e.setRequest(method, target))
 	return e, err

@@ -61,8 +61,9 @@ func TestCaddysOwnLog(t *testing.T) {
 
 func TestCaddysClientIPWinsOverThePeer(t *testing.T) {
 	const line = `{"ts":1760104536.5,"logger":"http.log.access.log0","user_id":"ann",` +
-		`"request":{"remote_ip":"10.0.0.1","client_ip":"203.0.113.9","method":"GET","uri":"/"}}`
-	if e, err := newReader(t, line, "identity=user_id").Read(); err != nil || e.Client != "203.0.113.9" || e.Identity != "ann" {
+		`"request":{"remote_ip":"10.0.0.1","client_ip":"203.0.113.9","method":"GET","uri":"/","headers":{"X-Forwarded-For":["203.0.113.9"]}}}`
+	e, err := newReader(t, line, "identity=user_id", ForwardedFor).Read()
+	if err != nil || e.Client != "203.0.113.9" || len(e.Header) > 0 || e.Identity != "ann" {
 		t.Errorf("got %+v, %v", e, err)
 	}
 }

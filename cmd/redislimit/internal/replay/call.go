@@ -2,8 +2,8 @@ package replay
 
 import (
 	"cmp"
+	"context"
 	"hash/fnv"
-	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -11,11 +11,9 @@ import (
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/cmd/redislimit/internal/accesslog"
-	"github.com/redislimit/redislimit/httplimit"
+	"github.com/redislimit/redislimit/internal/adapter/caller"
 	"github.com/redislimit/redislimit/policy"
 )
-
-const headerForwardedFor = "X-Forwarded-For"
 
 // A call is a line that is ready for the limiter.
 type call struct {
@@ -31,22 +29,22 @@ type call struct {
 
 // newCall asks the rules what they charge for an entry. The error is theirs, for
 // a request that they would reject whatever it has used.
-func newCall(rules *policy.Rules, e *accesslog.Entry) (*call, error) {
+func newCall(ctx context.Context, rules *policy.Rules, e *accesslog.Entry) (*call, error) {
 	c := &call{at: e.Time, line: e.Line, addr: e.Addr}
 	if !c.addr.IsValid() {
 		c.name = strings.Clone(strings.ToLower(e.Client))
 		c.addr = standIn(c.name)
 	}
-	req := &http.Request{Method: e.Method, Host: cmp.Or(e.URL.Host, e.Host), URL: e.URL, Header: e.Header, RemoteAddr: c.addr.String()}
-	if e.Header[headerForwardedFor] != nil {
-		// The logged address may be a proxy's, or the client's as the server found it.
-		// Resolving it here keeps the rules from taking the latter for an unknown proxy.
-		if client, err := httplimit.ClientIP(req, rules.TrustedProxies()...); err == nil {
-			c.addr, req.RemoteAddr = client, client.String()
-			delete(req.Header, headerForwardedFor)
-		}
+	if e.Identity != "" || e.Plan != "" {
+		// The clone keeps a held call from holding its whole line.
+		ctx = policy.WithIdentity(ctx, policy.Identity{Key: strings.Clone(e.Identity), Plan: e.Plan})
 	}
-	charges, err := rules.Requests(req)
+	header := caller.HTTPHeaders(e.Header)
+	charges, err := rules.Choose(ctx, policy.Call{Method: e.Method, Host: cmp.Or(e.URL.Host, e.Host), URL: e.URL, Peer: c.addr, Header: header})
+	if e.Header != nil {
+		proxies := caller.Proxies{Trusted: rules.TrustedProxies()}
+		c.addr = proxies.Client(caller.Caller{Context: ctx, Peer: c.addr.Unmap(), Headers: header}).Addr
+	}
 	c.charges = applyCosts(charges, e.Costs)
 	return c, err
 }
@@ -85,8 +83,8 @@ func applyCosts(charges []redislimit.Request, costs []accesslog.Cost) []redislim
 // client says whom a charge counted against, in words that the other commands
 // take as a key. A limit that everyone shares is reported by address.
 func (c *call) client(def *policy.Definition, charge *redislimit.Request) string {
-	address := httplimit.IPKey(c.addr)
-	if charge.Key == address || charge.Key == string(policy.SourceGlobal) {
+	address := caller.AddrKey(c.addr)
+	if charge.Key == address || charge.Key == policy.GlobalKey {
 		return cmp.Or(c.name, address)
 	}
 	return def.Spell(charge.Key)

@@ -50,8 +50,9 @@ routes: [{match: /, use: [{limit: one, key: ip}]}]`
 		forwarded("10.0.0.1", "203.0.113.1"), forwarded("10.0.0.1", "203.0.113.1"), forwarded("10.0.0.1", "203.0.113.2"),
 		forwarded("198.51.100.7", "203.0.113.3"), forwarded("198.51.100.7", "203.0.113.4"),
 		forwarded("10.0.0.1", "192.168.0.1"), forwarded("10.0.0.1", "192.168.0.1"),
+		forwarded("192.168.0.2", "203.0.113.5"), forwarded("192.168.0.2", "203.0.113.6"), // It lends no exemption.
 	)
-	if want := "198.51.100.7 one 1, 203.0.113.1 one 1"; refusals(r) != want {
+	if want := "192.168.0.2 one 1, 198.51.100.7 one 1, 203.0.113.1 one 1"; refusals(r) != want {
 		t.Errorf("refused %s, want %s", refusals(r), want)
 	}
 }
@@ -85,5 +86,30 @@ routes: [{match: /, use: [{limit: api, key: "header:X-Api-Key", missing: refuse}
 	r := replayJSON(t, rules, "", caddyLine("203.0.113.9", "/", "", ""), caddyLine("203.0.113.9", "/", `"X-Api-Key":["k"]`, ""))
 	if r.Admitted != 1 || r.Rejected.Count != 1 || !strings.Contains(r.Rejected.First[0].Cause, "X-Api-Key") {
 		t.Errorf("got %+v", r)
+	}
+}
+
+func TestIdentitiesAndPlans(t *testing.T) {
+	const rules = `
+limits: {api: {algorithm: fixed_window, rate: 2/m}}
+plans: {pro: {api: {rate: 5/m}}}
+routes: [{match: /, use: [{limit: api, key: identity}]}]`
+	var log []string
+	for i := range 6 {
+		from := fmt.Sprint("10.0.0.", i)
+		log = append(log, caddyLine(from, "/", "", `,"user_id":"ann"`), caddyLine(from, "/", "", `,"user_id":"bob","plan":"Pro"`))
+	}
+	log = append(log, strings.Repeat(caddyLine("203.0.113.9", "/", "", `,"user_id":""`), 3),
+		caddyLine("10.0.0.1", "/", "", `,"user_id":"eve","plan":"gold"`))
+
+	r := replayJSON(t, rules, "identity=user_id plan=plan", log...)
+	if want := "ann api 4, 203.0.113.9 api 1, bob api 1"; refusals(r) != want {
+		t.Errorf("refused %s, want %s", refusals(r), want)
+	}
+	if r.Rejected.Count != 1 || !strings.Contains(r.Rejected.First[0].Cause, "gold") {
+		t.Errorf("rejected %+v, want the unknown plan named", r.Rejected)
+	}
+	if r := replayJSON(t, rules, "", log...); r.Refused != 0 || len(r.Skipped) != 1 {
+		t.Errorf("with no identity field, %d refused, and skipped %+v", r.Refused, r.Skipped)
 	}
 }

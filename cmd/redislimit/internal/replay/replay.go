@@ -88,7 +88,7 @@ func (r *run) hold(ctx context.Context, e *accesslog.Entry) error {
 		return err
 	}
 	r.sawHost = r.sawHost || e.Host != ""
-	c, err := newCall(r.rules, e)
+	c, err := newCall(ctx, r.rules, e)
 	if err != nil {
 		r.report.Rejected.add(e.Line, err.Error())
 		return nil

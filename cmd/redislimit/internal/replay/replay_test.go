@@ -87,6 +87,13 @@ func TestRunsOnTheLogsClock(t *testing.T) {
 	}
 }
 
+func TestDotSegmentsAreRejected(t *testing.T) {
+	r := replay(t, line("203.0.113.9", 0, "POST /a/%2e%2e/login"), line("203.0.113.9", 0, "POST /login"))
+	if r.Requests != 1 || r.Rejected.Count != 1 || r.Rejected.First[0].Line != 1 {
+		t.Errorf("%d requests, and rejected %+v", r.Requests, r.Rejected)
+	}
+}
+
 func TestClients(t *testing.T) {
 	var log []string
 	for _, client := range []string{"2001:db8::1", "2001:db8::2", "a.example", "A.example", "b.example"} {

@@ -14,10 +14,7 @@ type Skip struct {
 
 // headersOf returns the request headers that the rules read.
 func headersOf(rules *policy.Rules) []string {
-	var headers []string
-	if len(rules.TrustedProxies()) > 0 {
-		headers = append(headers, headerForwardedFor)
-	}
+	headers := []string{accesslog.ForwardedFor}
 	for _, route := range rules.Routes() {
 		for _, use := range route.Uses {
 			if use.Source == policy.SourceHeader {
@@ -39,6 +36,8 @@ func withoutUnknowable(rules *policy.Rules, log *accesslog.Reader) (*policy.Rule
 			reason = "a replay does not know how long requests ran"
 		case use.Source == policy.SourceHeader && !log.HasHeader(use.Header):
 			reason = "this log has no " + use.Header + " header"
+		case use.Source == policy.SourceIdentity && !log.HasIdentity():
+			reason = "no identity is known; for a JSON log, give --field identity=PATH"
 		default:
 			return false
 		}
