@@ -35,11 +35,14 @@ func (r *Rules) usesFor(c *Call) ([]Use, error) {
 		paths = append(paths, rooted(rawPath(c.URL)))
 	}
 	for _, path := range paths {
-		if c.URL.RawPath == "" && method == c.Method && path == strings.ToLower(cleanPath(path)) {
-			continue
+		clean := cleanPath(path)
+		if c.URL.RawPath == "" && method == c.Method && path == strings.ToLower(clean) && !strings.HasSuffix(path, "/") {
+			continue // The usual case, in which all back ends agree.
 		}
-		if n := r.tree.match(c.Method, host, path, true); n != nil && !slices.ContainsFunc(met, r.routes[n.route].isCoveredBy) {
-			met = append(met, &r.routes[n.route])
+		for _, path := range slices.Compact([]string{path, clean}) {
+			if n := r.tree.match(c.Method, host, path, true); n != nil && !slices.ContainsFunc(met, r.routes[n.route].isCoveredBy) {
+				met = append(met, &r.routes[n.route])
+			}
 		}
 	}
 

@@ -141,7 +141,14 @@ func TestMixedReadings(t *testing.T) {
 		`GET /users/a%2Fb\/export`:    2, // chi
 		"GET /users/a%23b/export#x":   2, // nginx
 		"GET /users;a%2Fb/7/export;c": 2, // Java's servers
+		"GET /users/7/export.%20":     2, // Caddy
 		"GET /users/export":           1,
+	})
+}
+
+func TestAFinalSlashEarnsNoExemptionFromAWildcard(t *testing.T) {
+	wantRoutes(t, []string{"/files/{path...}", "/files/readme!", "/api/", "/api/health!"}, map[string]int{
+		"GET /files/readme": 0, "GET /files/readme/": 1, "GET /api/health/": 0,
 	})
 }
 

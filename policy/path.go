@@ -32,12 +32,13 @@ var readingSteps = [][]func(string) string{
 	{decodeSegments, decode},
 	{unchanged, slashesForBackslashes},
 	{unchanged, func(p string) string { return dropParameters(dropFragment(p)) }},
+	{unchanged, dropFinalDots},
 }
 
 // appendReadings appends each decoded path that a back end might take u's to be.
 // Most paths have one. It returns false if there are too many long ones.
 func appendReadings(buf []string, u *url.URL) ([]string, bool) {
-	if u.RawPath == "" && !strings.ContainsAny(u.Path, `#;\`) {
+	if u.RawPath == "" && !strings.ContainsAny(u.Path, `#;\`) && dropFinalDots(u.Path) == u.Path {
 		return append(buf, rooted(u.Path)), true
 	}
 	paths := []string{rooted(rawPath(u))}
@@ -80,6 +81,9 @@ func dropParameters(p string) string {
 		return name
 	})
 }
+
+// dropFinalDots removes dots and spaces from the end, as Caddy and Windows do.
+func dropFinalDots(p string) string { return strings.TrimRight(p, ". ") }
 
 func slashesForBackslashes(p string) string { return strings.ReplaceAll(p, `\`, "/") }
 

@@ -102,7 +102,7 @@ func parseSegments(path string) []segment {
 		switch {
 		case text == "{$}":
 		case text == "" || strings.HasSuffix(text, "...}") && text[0] == '{':
-			s.kind = subtree
+			s.kind, s.written = subtree, text
 		case text[0] == '{':
 			s.kind = wildcard
 		default:
@@ -126,6 +126,11 @@ func stemOf(text string) string {
 }
 
 func (p *pattern) isSubtree() bool { return p.segments[len(p.segments)-1].kind == subtree }
+
+// capturesRest reports whether p ends in {name...}.
+func (p *pattern) capturesRest() bool {
+	return p.isSubtree() && p.segments[len(p.segments)-1].written != ""
+}
 
 // isSpelledAs reports whether a path that p matches has p's own letter case, or
 // lower case.

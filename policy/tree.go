@@ -70,15 +70,16 @@ type query struct {
 
 // match returns the node of the path's route, or nil. A path that no pattern
 // names has the route of the same path with or without a final slash, if that
-// is named, since many back ends serve both alike.
-func (t *routeTree) match(method, host, path string, caseSensitive bool) *node {
+// is named, since many back ends serve both alike. With asSent, letter case
+// counts, and so does a final slash that a {name...} would capture.
+func (t *routeTree) match(method, host, path string, asSent bool) *node {
 	var buf [8]string
 	q := query{method: method, host: host, path: t.split(buf[:0], strings.ToLower(path))}
-	if caseSensitive {
+	if asSent {
 		q.written = append(t.split(nil, path), "") // The extra one is for a final slash.
 	}
 	n := t.lookUp(q)
-	if n.names(q.path) {
+	if n.names(q.path) || asSent && n != nil && n.pattern.capturesRest() {
 		return n
 	}
 	if last := len(q.path) - 1; q.path[last] == "" {

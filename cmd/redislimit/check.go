@@ -19,7 +19,8 @@ func (a *app) checkCommand() *cobra.Command {
 		Use:   "check [FILE]",
 		Short: "Validate the rules file and say what it means",
 		Long: `Validate the rules file and say what it means. It needs no Redis.
-Each mistake is reported with its line, and the exit code is then 1.`,
+Each mistake is reported with its line, and the exit code is then 1. What is valid
+but probably not meant gets a note, and the exit code stays 0.`,
 		Example: `  redislimit check --rules rules.yaml
   redislimit check rules.yaml --json`,
 		Args: cobra.MaximumNArgs(1),
@@ -40,7 +41,10 @@ Each mistake is reported with its line, and the exit code is then 1.`,
 type explanation struct {
 	TrustedProxies []netip.Prefix   `json:"trusted_proxies"`
 	Exempt         []netip.Prefix   `json:"exempt"`
+	IdentityHeader string           `json:"identity_header,omitempty"`
+	PlanHeader     string           `json:"plan_header,omitempty"`
 	Limits         []explainedLimit `json:"limits"`
+	Plans          []string         `json:"plans"`
 	Routes         []explainedRoute `json:"routes"`
 	Notes          []string         `json:"notes"`
 }
@@ -51,7 +55,13 @@ type explainedLimit struct {
 	Meaning   string               `json:"meaning"`
 	OnFailure string               `json:"on_failure,omitempty"`
 	Exempt    []netip.Prefix       `json:"exempt,omitempty"`
+	Plans     []explainedPlan      `json:"plans,omitempty"`
 	Overrides []explainedOverride  `json:"overrides,omitempty"`
+}
+
+type explainedPlan struct {
+	Plan    string `json:"plan"`
+	Meaning string `json:"meaning"`
 }
 
 type explainedOverride struct {
@@ -77,11 +87,16 @@ func explain(rules *policy.Rules) explanation {
 		TrustedProxies: append([]netip.Prefix{}, rules.TrustedProxies()...),
 		Exempt:         append([]netip.Prefix{}, rules.Exempt()...),
 		Limits:         []explainedLimit{},
+		Plans:          append([]string{}, rules.Plans()...),
 		Routes:         []explainedRoute{},
 		Notes:          notes(rules),
 	}
+	e.IdentityHeader, e.PlanHeader = rules.IdentityHeaders()
 	for _, def := range rules.Definitions() {
 		limit := explainedLimit{Name: def.Limit.Name(), Algorithm: def.Limit.Algorithm(), Meaning: meaning(def.Limit), OnFailure: def.OnFailure, Exempt: def.Exempt}
+		for _, plan := range slices.Sorted(maps.Keys(def.Plans)) {
+			limit.Plans = append(limit.Plans, explainedPlan{plan, meaning(def.Plans[plan])})
+		}
 		for _, key := range slices.Sorted(maps.Keys(def.Overrides)) {
 			limit.Overrides = append(limit.Overrides, explainedOverride{def.Spell(key), meaning(def.Overrides[key])})
 		}
@@ -101,33 +116,8 @@ func meaning(limit redislimit.Limit) string {
 	return strings.TrimPrefix(limit.String(), limit.Name()+": ")
 }
 
-// notes points out what is valid, but may not be meant.
-func notes(rules *policy.Rules) []string {
-	notes := []string{}
-	used := map[*policy.Definition]bool{}
-	catchAll := false
-	for _, route := range rules.Routes() {
-		catchAll = catchAll || route.Match == "/"
-		for _, use := range route.Uses {
-			used[use.Definition] = true
-		}
-		if len(route.Uses) > 0 && !slices.ContainsFunc(route.Uses, func(u policy.Use) bool { return u.Source != policy.SourceHeader }) {
-			notes = append(notes, fmt.Sprintf("Route %q counts only by header. Unless authentication comes first, each made-up value has a full allowance.", route.Match))
-		}
-	}
-	if len(rules.Routes()) > 0 && !catchAll {
-		notes = append(notes, `No route is "/", so requests that match none are not limited.`)
-	}
-	for _, def := range rules.Definitions() {
-		if !used[def] {
-			notes = append(notes, fmt.Sprintf("No route uses limit %q. Only code that looks it up applies it.", def.Limit.Name()))
-		}
-	}
-	if slices.ContainsFunc(rules.TrustedProxies(), func(p netip.Prefix) bool { return p.Bits() == 0 }) {
-		notes = append(notes, "Every address is a trusted proxy, so any client can choose its own.")
-	}
-	return notes
-}
+// A longer route gets a line of its own, or every row would be padded to its width.
+const widestRoute = 60
 
 func (e explanation) writeText(w io.Writer) {
 	fmt.Fprintf(w, "The rules are valid: %s, %s.\n\nLimits\n", count(len(e.Limits), "limit"), count(len(e.Routes), "route"))
@@ -139,6 +129,9 @@ func (e explanation) writeText(w io.Writer) {
 		if len(limit.Exempt) > 0 {
 			fmt.Fprintf(w, "\texempt: %s\n", joinNetworks(limit.Exempt))
 		}
+		for _, p := range limit.Plans {
+			fmt.Fprintf(w, "\ton plan %s: %s\n", printable(p.Plan), p.Meaning)
+		}
 		for _, o := range limit.Overrides {
 			fmt.Fprintf(w, "\tfor %s: %s\n", printable(o.Key), o.Meaning)
 		}
@@ -149,6 +142,10 @@ func (e explanation) writeText(w io.Writer) {
 	}
 	for _, route := range e.Routes {
 		match := printable(route.Match)
+		if len(match) > widestRoute {
+			fmt.Fprintf(w, "  %s\n", match)
+			match = ""
+		}
 		if len(route.Uses) == 0 {
 			fmt.Fprintf(w, "  %s\tnot limited\n", match)
 		}
@@ -162,6 +159,9 @@ func (e explanation) writeText(w io.Writer) {
 	if len(e.Exempt) > 0 {
 		fmt.Fprintf(w, "Exempt from every limit: %s\n", joinNetworks(e.Exempt))
 	}
+	if len(e.Plans) > 0 {
+		fmt.Fprintf(w, "Plans: %s\n", printable(strings.Join(e.Plans, ", ")))
+	}
 	for _, note := range e.Notes {
 		fmt.Fprintln(w, "Note:", note)
 	}
@@ -169,9 +169,10 @@ func (e explanation) writeText(w io.Writer) {
 
 func (u explainedUse) String() string {
 	text := u.Limit + map[policy.Source]string{
-		policy.SourceIP:     " for each address",
-		policy.SourceGlobal: " for all clients together",
-		policy.SourceHeader: " for each " + u.Header,
+		policy.SourceIP:       " for each address",
+		policy.SourceGlobal:   " for all clients together",
+		policy.SourceHeader:   " for each " + u.Header,
+		policy.SourceIdentity: " for each identity",
 	}[u.Key]
 	if u.Cost != 1 {
 		text += ", at a cost of " + number(u.Cost)

@@ -5,15 +5,13 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"net/netip"
 	"net/url"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/redislimit/redislimit/httplimit"
+	"github.com/redislimit/redislimit/internal/adapter/caller"
 	"github.com/redislimit/redislimit/policy"
 )
 
@@ -36,12 +34,12 @@ type forwardAuth struct {
 }
 
 func (f *forwardAuth) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	peer, _ := httplimit.ClientIP(r) // The zero Addr is in no network.
-	if !slices.ContainsFunc(f.watcher.Rules().TrustedProxies(), func(p netip.Prefix) bool { return p.Contains(peer) }) {
+	rules, peer := f.watcher.Rules(), caller.FromHTTP(r).Peer
+	if !(caller.Proxies{Trusted: rules.TrustedProxies()}).Contains(peer) {
 		f.refuse(w, r, http.StatusForbidden, fmt.Errorf("%v is not in trusted_proxies", peer))
 		return
 	}
-	original, err := originalRequest(r)
+	original, err := originalRequest(r, rules)
 	if err != nil {
 		f.refuse(w, r, http.StatusBadRequest, err)
 		return
@@ -67,21 +65,35 @@ func (f *forwardAuth) refuse(w http.ResponseWriter, r *http.Request, status int,
 
 // originalRequest returns the client's request. It keeps r's peer and headers,
 // from which the rules take the client's address and keys.
-func originalRequest(r *http.Request) (*http.Request, error) {
+func originalRequest(r *http.Request, rules *policy.Rules) (*http.Request, error) {
 	for _, name := range []string{headerMethod, headerURI} {
 		// With two, one may be the client's own.
 		if len(r.Header[name]) != 1 {
 			return nil, fmt.Errorf("the request must have one %s header", name)
 		}
 	}
-	original := *r
+	id, err := forwardedIdentity(r.Header, rules)
+	if err != nil {
+		return nil, err
+	}
+	original := r.WithContext(policy.WithIdentity(r.Context(), id))
 	original.Host = cmp.Or(r.Header.Get(headerHost), r.Host)
 	if original.Method = r.Header.Get(headerMethod); !httpguts.ValidHeaderFieldName(original.Method) { // Both are tokens.
 		return nil, fmt.Errorf("%s is not a method", headerMethod)
 	}
-	var err error
 	if original.URL, err = url.ParseRequestURI(r.Header.Get(headerURI)); err != nil || original.URL.Opaque != "" {
 		return nil, fmt.Errorf("%s is not a valid path", headerURI)
 	}
-	return &original, nil
+	return original, nil
+}
+
+// forwardedIdentity reads the headers that the rules name, if they name any.
+func forwardedIdentity(h http.Header, rules *policy.Rules) (policy.Identity, error) {
+	key, plan := rules.IdentityHeaders()
+	for _, name := range []string{key, plan} {
+		if len(h[name]) > 1 { // One may be the client's own.
+			return policy.Identity{}, fmt.Errorf("the request must have one %s header at most", name)
+		}
+	}
+	return policy.Identity{Key: h.Get(key), Plan: h.Get(plan)}, nil
 }

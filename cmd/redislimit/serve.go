@@ -29,7 +29,14 @@ const (
 	writeTimeout    = 10 * time.Second
 	idleTimeout     = 150 * time.Second // above nginx's and Caddy's, so that they close first
 	stopTimeout     = 20 * time.Second  // within Kubernetes' default grace period
+
+	// A header takes about 20 times its size in memory if it is tiny. nginx lets
+	// through 32 KiB by default.
+	maxHeaderBytes = 64 << 10
 )
+
+// readyLimit is charged by /readyz, and never used up.
+var readyLimit = redislimit.FixedWindow("readyz", 1_000_000_000, time.Second).OnFailure(redislimit.FailClosed())
 
 func (a *app) serveCommand() *cobra.Command {
 	var listen string
@@ -41,7 +48,7 @@ back end. The gateway must be in trusted_proxies, and send X-Forwarded-Method,
 X-Forwarded-Uri and X-Forwarded-For. The rules reload when their file changes.
 
   /healthz   200 while the process runs
-  /readyz    200 while Redis answers
+  /readyz    200 while Redis takes writes
   /metrics   for Prometheus
 
 Every other path decides. SIGTERM stops it once the requests in hand are done.`,
@@ -106,12 +113,18 @@ func warnOfRules(logger *slog.Logger, rules *policy.Rules) {
 	if len(rules.Routes()) == 0 {
 		logger.Warn("the rules have no routes, so nothing is limited")
 	}
+	if header, _ := rules.IdentityHeaders(); header == "" && countsByIdentity(rules) {
+		logger.Warn("the rules name no identity header, so limits by identity find none")
+	}
 	for _, route := range rules.Routes() {
 		for _, use := range route.Uses {
 			if use.HoldsPermits() {
 				logger.Warn("a gateway does not say when a request ends, so its permit is released at once", "route", route.Match, "limit", use.Limit.Name())
 			}
 		}
+	}
+	for _, warning := range rules.Warnings() {
+		logger.Warn(warning.Cause, "line", warning.Line)
 	}
 }
 
@@ -136,8 +149,8 @@ func endpoints(decide http.Handler, limiter *redislimit.Limiter, registry *prome
 	ready := func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), readyTimeout)
 		defer cancel()
-		// Unlike a PING, this shows that scripts run, and it writes nothing.
-		if _, err := limiter.Peek(ctx, "readyz", redislimit.FixedWindow("readyz", 1, time.Second)); err != nil {
+		// Unlike a PING or a Peek, this shows that Redis runs scripts and takes writes.
+		if _, err := limiter.Allow(ctx, "readyz", readyLimit); err != nil {
 			http.Error(w, "Redis is unavailable", http.StatusServiceUnavailable)
 			return
 		}
@@ -165,6 +178,7 @@ func serveUntilDone(ctx context.Context, listener net.Listener, handler http.Han
 		ReadTimeout:       readTimeout,
 		WriteTimeout:      writeTimeout,
 		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
 	}
 	failed := make(chan error, 1)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -86,6 +87,50 @@ func TestServeWithoutRedis(t *testing.T) {
 
 	link.Heal()
 	eventually(t, "recovery", func() bool { return svc.get("/readyz").status == 200 && svc.ask("GET /", client).status == 200 })
+}
+
+func TestServeIsNotReadyWhileRedisRefusesWrites(t *testing.T) {
+	server := redistest.Start(t)
+	admin := server.Client(t)
+	svc := newShell(t, "on_failure: open\n"+testRules).on("redis://" + server.Addr).serve()
+	for _, setting := range []string{"maxmemory", "min-replicas-to-write"} {
+		eventually(t, "readiness", func() bool { return svc.get("/readyz").status == 200 })
+		must(t, admin.ConfigSet(t.Context(), setting, "1").Err())
+		wantStatus(t, svc.get("/readyz"), 503)
+		must(t, admin.ConfigSet(t.Context(), setting, "0").Err())
+	}
+}
+
+func TestServeBoundsHeaders(t *testing.T) {
+	svc := newShell(t, testRules).on(sharedRedis(t)).serve()
+	wantStatus(t, svc.ask("GET /", client, "Cookie", strings.Repeat("x", 60<<10)), 200)
+	wantStatus(t, svc.ask("GET /", client, slices.Repeat([]string{"A", "b"}, 12_000)...), 431)
+}
+
+func TestServeReadsTheIdentityThatTheRulesName(t *testing.T) {
+	const rules = `trusted_proxies: [127.0.0.1]
+limits: {api: {algorithm: sliding_log, rate: 10/h}}
+plans: {pro: {api: {rate: 100/h}}}
+routes: {match: /, use: {limit: api, key: identity}}
+`
+	svc := newShell(t, rules+"identity: {header: X-User, plan_header: X-Plan}").on(sharedRedis(t)).serve()
+	wantLeft := func(remaining string, headers ...string) {
+		t.Helper()
+		wantText(t, svc.ask("GET /", client, headers...).header.Get("RateLimit"), "r="+remaining+";")
+	}
+	wantLeft("9", "X-User", "ann")
+	wantLeft("98", "X-User", "ann", "X-Plan", "pro")
+	wantLeft("9", "X-User", "bob")
+	wantLeft("9")
+	wantLeft("8", "X-User", "")
+	wantStatus(t, svc.ask("GET /", client, "X-User", "bob", "X-User", "ann"), 400)
+	wantStatus(t, svc.ask("GET /", client, "X-User", "ann", "X-Plan", "gold"), 500)
+	wantText(t, svc.log.String(), `unknown plan \"gold\"`)
+
+	svc = newShell(t, rules).on(sharedRedis(t)).serve()
+	wantLeft("9", "X-User", "ann", "X-Plan", "pro")
+	wantLeft("8", "X-User", "bob")
+	wantText(t, svc.log.String(), "the rules name no identity header")
 }
 
 func TestServeFinishesRequestsBeforeItStops(t *testing.T) {
