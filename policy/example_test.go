@@ -16,12 +16,10 @@ import (
 
 func ExampleWatch() {
 	ctx, stop := context.WithCancel(context.Background())
-	defer stop()
 	limiter, err := redislimit.NewInMemory()
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer limiter.Close()
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /login", func(http.ResponseWriter, *http.Request) {})
 
@@ -29,7 +27,6 @@ func ExampleWatch() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer os.RemoveAll(dir)
 	path := filepath.Join(dir, "rules.yaml")
 	err = os.WriteFile(path, []byte(`
 limits:
@@ -47,6 +44,8 @@ routes:
 		log.Fatal(err)
 	}
 	handler := watcher.Middleware(limiter)(mux)
+	defer os.RemoveAll(dir)
+	defer stop()
 
 	for range 3 {
 		w := httptest.NewRecorder()
@@ -61,7 +60,6 @@ func ExampleWithIdentity() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer limiter.Close()
 	rules, err := policy.Parse([]byte(`
 limits:
   exports: {algorithm: quota, rate: 10/day}
@@ -95,7 +93,6 @@ func ExampleRules_LimitFor() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer limiter.Close()
 	rules, err := policy.Parse([]byte(`
 limits:
   exports:

@@ -151,8 +151,11 @@ func (g gateway) start(t *testing.T, rules string, handler http.Handler, edits .
 	cmd := g.command(t, redistest.Require(t, g.name), config)
 	cmd.Stdout, cmd.Stderr = &log, &log
 	must(t, cmd.Start())
-	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait() }()
+	exited := make(chan struct{}, 1)
+	go func() {
+		_ = cmd.Wait() // Being killed is an error.
+		exited <- struct{}{}
+	}()
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill() // It may have ended already.
 		<-exited
@@ -256,6 +259,7 @@ func (g gateway) testSite(t *testing.T) {
 			_, _ = io.Copy(echo, echo) // It ends when the client goes.
 		}
 	})
+	mux.HandleFunc("/free", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header["Upgrade"]) })
 	page := writeFile(t, "page.html", "a page")
 	s := g.start(t, siteRules(8), mux, addToSite(fmt.Sprintf(g.files, filepath.Dir(page)))...)
 
@@ -303,6 +307,12 @@ func (g gateway) testSite(t *testing.T) {
 		wantText(t, got.body, "a page")
 	}
 	wantStatus(t, s.send("GET /static/missing", ""), 429)
+
+	for protocol, want := range map[string]string{"h2c": "[]", "websocket, H2C": "[]", "SPDY/3.1": "[SPDY/3.1]"} {
+		if got := s.send("GET /free", "", "Connection", "Upgrade", "Upgrade", protocol); !strings.EqualFold(got.body, want) {
+			t.Errorf("asked for %s, the back end was offered %s", protocol, got.body)
+		}
+	}
 }
 
 func (g gateway) testSecondLimiter(t *testing.T) {
