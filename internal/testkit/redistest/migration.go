@@ -5,7 +5,13 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"time"
 )
+
+// slotRest is the least time between two moves of a slot, in which all the nodes
+// ping each other. Redis 7.0.15 can give a slot that moves again sooner back to
+// its old owner, on the word of a late message and whatever the epochs are.
+const slotRest = time.Second
 
 var currentEpoch = regexp.MustCompile(`cluster_current_epoch:\d+`)
 
@@ -24,6 +30,8 @@ type Migration struct {
 // no key yet.
 func (c *Cluster) BeginMigration(t TB, key string) *Migration {
 	t.Helper()
+	slot := c.Slot(t, key)
+	time.Sleep(time.Until(c.movedAt[slot].Add(slotRest)))
 	from := c.Primary(t, key)
 	i := slices.IndexFunc(c.Servers, func(s *Server) bool {
 		return s != from && s.up() && s.reports("role:master", "INFO", "replication") == nil
@@ -31,7 +39,7 @@ func (c *Cluster) BeginMigration(t TB, key string) *Migration {
 	if i < 0 {
 		t.Fatalf("redistest: no other primary to move a slot to")
 	}
-	m := &Migration{Slot: c.Slot(t, key), From: from, To: c.Servers[i], cluster: c}
+	m := &Migration{Slot: slot, From: from, To: c.Servers[i], cluster: c}
 	m.To.do(t, "CLUSTER", "SETSLOT", m.Slot, "IMPORTING", c.ids[m.From])
 	m.From.do(t, "CLUSTER", "SETSLOT", m.Slot, "MIGRATING", c.ids[m.To])
 	return m
@@ -115,6 +123,7 @@ func (c *Cluster) handOver(t TB, receiver *Server, migrations []*Migration) {
 			}
 			return err
 		})
+		c.movedAt[m.Slot] = time.Now()
 	}
 }
 
