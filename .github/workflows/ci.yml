@@ -18,4 +18,4 @@ jobs:
         with:
           go-version-file: go.mod
           cache-dependency-path: "**/go.sum"
-      - run: bash .ci/run
+      - run: bash .ci/run redis:7.0 redis:6.0 redis:8.0 valkey/valkey:8.1
