@@ -1,0 +1,2 @@
+// Package imports holds the tests of which packages may import which.
+package imports
