@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -30,9 +29,8 @@ type Cluster struct {
 	// order of their slots, then those that began as replicas.
 	Servers []*Server
 
-	ids     map[*Server]string
-	movedAt map[int]time.Time // when a slot was last handed over
-	routes  sync.Map          // the address to dial in place of a node's
+	ids    map[*Server]string
+	routes sync.Map // the address to dial in place of a node's
 }
 
 // StartCluster starts a cluster whose primaries share the slots evenly, and
@@ -43,7 +41,6 @@ func StartCluster(t TB, primaries, replicasEach int, args ...string) *Cluster {
 	c := &Cluster{
 		Servers: start(t, primaries*(1+replicasEach), config{text: clusterConfig, args: args}),
 		ids:     make(map[*Server]string),
-		movedAt: make(map[int]time.Time),
 	}
 	for i, s := range c.Servers {
 		id, err := s.do(t, "CLUSTER", "MYID").Text()

@@ -98,6 +98,7 @@ func (l *Link) set(f *fault) {
 func (l *Link) serve(ctx context.Context, client net.Conn) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
+	closeWith(ctx, client)
 	server, err := dial(ctx, l.upstream)
 	if err != nil {
 		return

@@ -5,13 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"time"
 )
-
-// slotRest is the least time between two moves of a slot, in which all the nodes
-// ping each other. Redis 7.0.15 can give a slot that moves again sooner back to
-// its old owner, on the word of a late message and whatever the epochs are.
-const slotRest = time.Second
 
 var currentEpoch = regexp.MustCompile(`cluster_current_epoch:\d+`)
 
@@ -30,8 +24,6 @@ type Migration struct {
 // no key yet.
 func (c *Cluster) BeginMigration(t TB, key string) *Migration {
 	t.Helper()
-	slot := c.Slot(t, key)
-	time.Sleep(time.Until(c.movedAt[slot].Add(slotRest)))
 	from := c.Primary(t, key)
 	i := slices.IndexFunc(c.Servers, func(s *Server) bool {
 		return s != from && s.up() && s.reports("role:master", "INFO", "replication") == nil
@@ -39,7 +31,7 @@ func (c *Cluster) BeginMigration(t TB, key string) *Migration {
 	if i < 0 {
 		t.Fatalf("redistest: no other primary to move a slot to")
 	}
-	m := &Migration{Slot: slot, From: from, To: c.Servers[i], cluster: c}
+	m := &Migration{Slot: c.Slot(t, key), From: from, To: c.Servers[i], cluster: c}
 	m.To.do(t, "CLUSTER", "SETSLOT", m.Slot, "IMPORTING", c.ids[m.From])
 	m.From.do(t, "CLUSTER", "SETSLOT", m.Slot, "MIGRATING", c.ids[m.To])
 	return m
@@ -88,32 +80,31 @@ func (m *Migration) MoveHalf(t TB) {
 // node knows.
 func (m *Migration) Finish(t TB) {
 	t.Helper()
-	m.cluster.FinishMigrations(t, m)
+	m.cluster.handOver(t, m.To, m)
 }
 
-// FinishMigrations finishes each migration. It waits for gossip once for each
-// receiving node, where [Migration.Finish] would wait once for each slot.
+// FinishMigrations finishes each migration.
 func (c *Cluster) FinishMigrations(t TB, migrations ...*Migration) {
 	t.Helper()
-	byReceiver := make(map[*Server][]*Migration)
-	for _, m := range migrations {
-		byReceiver[m.To] = append(byReceiver[m.To], m)
-	}
-	for _, receiver := range c.Servers {
-		if group := byReceiver[receiver]; group != nil {
-			c.handOver(t, receiver, group)
+	if c.anyNode(t).reports("redis_version:6.0.", "INFO", "server") != nil {
+		for _, m := range migrations {
+			m.Finish(t)
 		}
+		return
+	}
+	// Redis 6.0 announces a slot only with its next ping, so wait for that once for each receiver.
+	for _, receiver := range c.Servers {
+		c.handOver(t, receiver, slices.DeleteFunc(slices.Clone(migrations), func(m *Migration) bool { return m.To != receiver })...)
 	}
 }
 
-func (c *Cluster) handOver(t TB, receiver *Server, migrations []*Migration) {
+func (c *Cluster) handOver(t TB, receiver *Server, migrations ...*Migration) {
 	t.Helper()
 	c.awaitOneEpoch(t)
 	for _, m := range migrations {
 		// One pass is enough: From takes no new key while the slot is migrating.
 		m.Move(t, m.Keys(t)...)
 		receiver.do(t, "CLUSTER", "SETSLOT", m.Slot, "NODE", c.ids[receiver])
-		m.From.do(t, "CLUSTER", "SETSLOT", m.Slot, "NODE", c.ids[receiver])
 	}
 	for _, m := range migrations {
 		c.awaitAll(t, "a slot's new owner to be known", func(s *Server) error {
@@ -123,7 +114,9 @@ func (c *Cluster) handOver(t TB, receiver *Server, migrations []*Migration) {
 			}
 			return err
 		})
-		c.movedAt[m.Slot] = time.Now()
+		// From is told last. If it knows before the receiver's own word reaches it, Redis
+		// 7.0.15 marks the slot as unclaimed, and can lose the slot when it moves back.
+		m.From.do(t, "CLUSTER", "SETSLOT", m.Slot, "NODE", c.ids[receiver])
 	}
 }
 

@@ -3,6 +3,7 @@ package redistest_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -273,6 +274,14 @@ func TestLink(t *testing.T) {
 		}
 		link.Heal()
 		wantValue(t, impatient(t, link.Addr), key, strconv.Itoa(tt.charged))
+	}
+
+	// A lost reply closes the connection, so the client needn't wait for its timeout.
+	once := impatient(t, link.Addr)
+	set(t, once, key, "0")
+	link.DropNextReplies(1)
+	if err := once.Incr(t.Context(), key).Err(); !errors.Is(err, io.EOF) {
+		t.Errorf("INCR with its reply lost: %v; want EOF", err)
 	}
 
 	// By default, go-redis sends a command again when its reply is lost.
