@@ -188,15 +188,19 @@ func admitted(d redislimit.Decision, err error) error {
 	return err
 }
 
-// remaining asks until Redis answers.
-func (l limiter) remaining(t *testing.T, key string, limit redislimit.Limit) int64 {
+// peek asks until Redis answers.
+func (l limiter) peek(t *testing.T, key string, limit redislimit.Limit) (d redislimit.Decision) {
 	t.Helper()
-	var d redislimit.Decision
 	eventually(t, "Peek answers", func() (err error) {
 		d, err = l.Peek(t.Context(), key, limit)
 		return err
 	})
-	return d.Remaining
+	return d
+}
+
+func (l limiter) remaining(t *testing.T, key string, limit redislimit.Limit) int64 {
+	t.Helper()
+	return l.peek(t, key, limit).Remaining
 }
 
 func (l limiter) wantRemaining(t *testing.T, limit redislimit.Limit, want int64) {

@@ -38,27 +38,26 @@ type traffic struct {
 // A budget is a limit that all the callers share.
 type budget struct {
 	redislimit.Request
-	admitted, failed atomic.Int64
-}
-
-// A receipt is a call on limits that no other call uses. A budget's count can
-// hide a double charge among failed calls; a receipt can't.
-type receipt struct {
-	requests []redislimit.Request
-	admitted bool
+	admitted, refused, failed atomic.Int64
 }
 
 type caller struct {
 	limiter
 	deadline         time.Duration // 0 leaves it to the limiter's timeout
 	answered, failed atomic.Int64
-	receipts         []receipt
+	stories          []*story
+	wrong            []error // answers that only a loss of data would explain
 }
 
 // startTraffic returns once every caller is being answered.
 func startTraffic(t *testing.T, newClient func() redis.UniversalClient) *traffic {
 	t.Helper()
-	tr := &traffic{t: t, keys: someKeys(6)}
+	return startSeededTraffic(t, newClient, 1, someKeys(6))
+}
+
+func startSeededTraffic(t *testing.T, newClient func() redis.UniversalClient, seed uint64, keys []string) *traffic {
+	t.Helper()
+	tr := &traffic{t: t, keys: keys}
 	for _, key := range tr.keys {
 		for _, limit := range algorithms {
 			// One is used up early, and one is still admitting at the end.
@@ -81,10 +80,10 @@ func startTraffic(t *testing.T, newClient func() redis.UniversalClient) *traffic
 	t.Cleanup(tr.stop)
 	for i, c := range tr.callers {
 		wg.Go(func() {
-			random := rand.New(rand.NewPCG(1, uint64(i)))
+			random := rand.New(rand.NewPCG(seed, uint64(i)))
 			for running.Err() == nil && !t.Failed() {
-				tr.spend(c, tr.budgets[random.IntN(len(tr.budgets))])
-				tr.takeReceipt(c, random)
+				tr.spend(c, pick(random, tr.budgets))
+				tr.continueStory(c, random)
 				time.Sleep(callerPause)
 			}
 		})
@@ -94,29 +93,31 @@ func startTraffic(t *testing.T, newClient func() redis.UniversalClient) *traffic
 }
 
 func (tr *traffic) spend(c *caller, b *budget) {
-	switch d, err := tr.call(c, b.Request); {
+	d, err := tr.call(c, func(ctx context.Context, l limiter) (redislimit.Decision, error) { return l.Allow(ctx, b.Key, b.Limit) })
+	switch {
 	case err != nil:
 		b.failed.Add(1)
 	case d.Allowed:
 		b.admitted.Add(1)
+	default:
+		b.refused.Add(1)
 	}
 }
 
-func (tr *traffic) takeReceipt(c *caller, random *rand.Rand) {
-	key := tr.keys[random.IntN(len(tr.keys))]
-	requests := make([]redislimit.Request, 1+random.IntN(2))
-	for i := range requests {
-		requests[i] = redislimit.Request{Key: key, Limit: algorithms[random.IntN(len(algorithms))](fresh(), 10)}
+func (tr *traffic) continueStory(c *caller, random *rand.Rand) {
+	if len(c.stories) == 0 || c.stories[len(c.stories)-1].over {
+		c.stories = append(c.stories, newStory(random, tr.keys))
 	}
-	d, err := tr.call(c, requests...)
-	if err == nil && !d.Allowed {
-		tr.t.Errorf("a limit's first call was refused: %+v", d)
+	s := c.stories[len(c.stories)-1]
+	st := s.next()
+	d, err := tr.call(c, st.run)
+	if wrong := s.record(st, d, err); wrong != nil {
+		c.wrong = append(c.wrong, wrong)
 	}
-	c.receipts = append(c.receipts, receipt{requests, d.Allowed})
 }
 
 // call makes one call, and checks that it ends in time and in a proper way.
-func (tr *traffic) call(c *caller, requests ...redislimit.Request) (d redislimit.Decision, err error) {
+func (tr *traffic) call(c *caller, run func(context.Context, limiter) (redislimit.Decision, error)) (redislimit.Decision, error) {
 	ctx, allowance := context.Background(), trafficTimeout
 	if c.deadline > 0 {
 		var cancel context.CancelFunc
@@ -125,19 +126,18 @@ func (tr *traffic) call(c *caller, requests ...redislimit.Request) (d redislimit
 		allowance = c.deadline
 	}
 	start := time.Now()
-	if len(requests) == 1 {
-		d, err = c.Allow(ctx, requests[0].Key, requests[0].Limit)
-	} else {
-		d, err = c.AllowAll(ctx, requests...)
-	}
+	d, err := run(ctx, c.limiter)
 	if took := time.Since(start); took > allowance+slack {
 		tr.t.Errorf("a call that had %v took %v (error: %v)", allowance, took, err)
 	}
-	if err == nil {
+	if err == nil && !degraded(d) {
 		c.answered.Add(1)
 		return d, nil
 	}
 	c.failed.Add(1)
+	if err == nil {
+		return d, nil
+	}
 	expected := errors.Is(err, redislimit.ErrUnavailable) || errors.Is(err, redislimit.ErrOverloaded) ||
 		c.deadline > 0 && errors.Is(err, context.DeadlineExceeded)
 	if !expected || d.Allowed || strings.Contains(err.Error(), secret) {
@@ -191,10 +191,15 @@ func (tr *traffic) finish(data fate) {
 	tr.stop()
 
 	var wg sync.WaitGroup
-	for _, c := range tr.callers {
+	for i, c := range tr.callers {
+		if data == dataKept && len(c.wrong) > 0 {
+			tr.t.Errorf("%d answers were wrong; the first was %v", len(c.wrong), c.wrong[0])
+		}
+		// Another replica looks, so that what it sees is in Redis.
+		auditor := tr.callers[(i+callersEach)%len(tr.callers)].limiter
 		wg.Go(func() {
-			for _, r := range c.receipts {
-				tr.auditReceipt(c, r, data)
+			for _, s := range c.stories {
+				tr.auditStory(s, c.limiter, auditor, data)
 			}
 		})
 	}
@@ -229,11 +234,17 @@ func (tr *traffic) shareLimit(key string) error {
 	return nil
 }
 
-func (tr *traffic) auditReceipt(c *caller, r receipt, data fate) {
-	for _, request := range r.requests {
-		charged := request.Limit.Max() - c.remaining(tr.t, request.Key, request.Limit)
-		if charged > 1 || charged == 0 && r.admitted && data == dataKept {
-			tr.t.Errorf("%v: one call (admitted: %t) was charged %d times", request.Limit, r.admitted, charged)
+func (tr *traffic) auditStory(s *story, teller, auditor limiter, data fate) {
+	if st := s.toRepeat; st != nil {
+		// The repeat must not count twice. It does nothing if the first call may have run.
+		eventually(tr.t, "a repeat of a failed call succeeds", func() error {
+			_, err := st.run(tr.t.Context(), teller)
+			return err
+		})
+	}
+	for _, a := range s.accounts {
+		if err := a.check(auditor.peek(tr.t, a.Key, a.Limit), data); err != nil {
+			tr.t.Errorf("%v: afterwards, %v", s, err)
 		}
 	}
 }
@@ -244,5 +255,8 @@ func (tr *traffic) auditBudget(b *budget) {
 	// No more than the limit can be charged, so the first test bounds the total too.
 	if admitted > charged || charged > admitted+failed {
 		tr.t.Errorf("%v: %d calls were admitted and %d failed, but %d were charged", b.Limit, admitted, failed, charged)
+	}
+	if refused := b.refused.Load(); refused > 0 && charged < b.Limit.Max() {
+		tr.t.Errorf("%v: %d calls were refused, though only %d were charged", b.Limit, refused, charged)
 	}
 }
