@@ -16,128 +16,91 @@ const MaxRequests = 64
 // that binds: the one with the longest RetryAfter or, when all pass, the least Remaining. Each of its
 // Parts says whether that request alone fits. Requests for one key and limit add up.
 //
-// It is one script on a server that isn't sharded, or where all the requests have one key. Elsewhere it
+// It is one script where the keys are known to be on one server, as requests for one key are. Elsewhere it
 // looks at every part and then charges each, giving back if it loses a race: that can briefly refuse
 // others, but never admits too much.
 func (l *Limiter) AllowAll(ctx context.Context, reqs ...Request) (d Decision, err error) {
 	defer l.observe(ctx, "allow_all", l.started(), &d, &err)
-	var few [4]part
-	_, err = l.takeAll(ctx, &operation{verb: script.All}, &d, reqs, few[:0])
+	var reqRoom [4]request
+	var resultRoom [4]result
+	_, _, err = l.takeAll(ctx, operation{verb: script.Take}, &d, reqs, reqRoom[:0], resultRoom[:0])
 	return d, err
 }
 
-// takeAll decides requests together, and returns parts with theirs appended.
-func (l *Limiter) takeAll(ctx context.Context, op *operation, d *Decision, reqs []Request, parts []part) ([]part, error) {
-	if len(reqs) == 0 || len(reqs) > MaxRequests {
-		return nil, invalid("there are %d requests, want 1 to %d; call again for the rest, or use Unlimited for none",
-			len(reqs), MaxRequests)
+// takeAll decides requests together. It returns one request and one result for each stored state that
+// they name, appended to reqs and results.
+func (l *Limiter) takeAll(ctx context.Context, op operation, d *Decision, asked []Request, reqs []request, results []result) ([]request, []result, error) {
+	var placeOf [MaxRequests]uint8
+	reqs, err := l.validateAll(ctx, op, d, asked, reqs, &placeOf)
+	if err != nil {
+		return nil, nil, err
 	}
-	var partOf [MaxRequests]uint8
-	for i := range reqs {
-		r := &reqs[i]
-		d.Key, d.Limit = r.Key, r.Limit
-		var err error
-		if parts, partOf[i], err = l.addPart(ctx, op, parts, r); err != nil {
-			return nil, err
-		}
-	}
-	d.Key, d.Limit = reqs[0].Key, reqs[0].Limit
-	d.Parts = make([]Decision, len(reqs))
-	for i := range reqs {
-		d.Parts[i].Key, d.Parts[i].Limit = reqs[i].Key, reqs[i].Limit
-	}
-	if err := l.decideOrRecall(ctx, op, parts); err != nil {
-		return nil, err
+	results = append(results, make([]result, len(reqs))...)
+	if err := l.run(ctx, op, reqs, results); err != nil {
+		return nil, nil, err
 	}
 
-	passed := allPass(parts)
-	for i := range reqs {
-		one, p := &d.Parts[i], &parts[partOf[i]]
-		l.explain(one, p, p.cost)
-		one.excuse()
-		if passed {
-			l.bill(one, p, max(reqs[i].Cost, 1))
+	passed := allPass(reqs, results)
+	var returned []atomic.Int64 // requests that were charged as one count their refunds together
+	if len(reqs) < len(asked) {
+		returned = make([]atomic.Int64, len(reqs))
+	}
+	for i := range asked {
+		part, place := &d.Parts[i], placeOf[i]
+		if l.explain(part, &reqs[place], &results[place], reqs[place].cost); passed {
+			l.bill(part, &reqs[place], &results[place], max(asked[i].Cost, 1))
+		}
+		if returned != nil {
+			part.receipt.charge.returned = &returned[place]
 		}
 	}
 	d.sumUp(d.Parts)
-	return parts, nil
+	return reqs, results, nil
 }
 
-// addPart adds a request to the part that has its state, or else to a new one, and says which.
-func (l *Limiter) addPart(ctx context.Context, op *operation, parts []part, r *Request) ([]part, uint8, error) {
-	var p part
-	if err := l.admit(ctx, &p, r.Key, &r.Limit, cmp.Or(r.Cost, 1)); err != nil {
-		return nil, 0, err
+// validateAll adds up the requests that share a state, says where each went, and names d's parts.
+func (l *Limiter) validateAll(ctx context.Context, op operation, d *Decision, asked []Request, reqs []request, placeOf *[MaxRequests]uint8) ([]request, error) {
+	if len(asked) == 0 || len(asked) > MaxRequests {
+		return nil, invalid("there are %d requests, want 1 to %d; call again for the rest, or use Unlimited for none",
+			len(asked), MaxRequests)
 	}
-	if op.permit == 0 {
-		if err := p.checkRate("AllowAll"); err != nil {
-			return nil, 0, err
+	parts := make([]Decision, len(asked))
+	for i := range asked {
+		part := &parts[i]
+		part.Key, part.Limit = asked[i].Key, asked[i].Limit
+		var req request
+		err := l.validate(ctx, &req, part.Key, &part.Limit, cmp.Or(asked[i].Cost, 1))
+		switch {
+		case err != nil:
+		case op.permit == 0:
+			err = req.checkRate("AllowAll")
+		case req.limit.givesPermits() && req.cost > 1:
+			err = invalid("limit %q: cost is %d, want 0 or 1 for a permit", req.limit.name, req.cost)
 		}
-	} else if r.Limit.givesPermits() && r.Cost > 1 {
-		return nil, 0, invalid("limit %q: cost is %d, want 0 or 1 for a permit", r.Limit.name, r.Cost)
-	}
-
-	i := 0
-	for i < len(parts) && !parts[i].sharesState(&p) {
-		i++
-	}
-	if i == len(parts) {
-		parts = append(parts, p)
-	} else if twin := &parts[i]; !twin.sharesNumbers(&p) {
-		return nil, 0, invalid("limit %q comes twice for one key with different numbers; give one another name", p.limit.name)
-	} else {
-		twin.cost, twin.returned = twin.cost+min(p.cost, math.MaxInt64-twin.cost), new(atomic.Int64)
-	}
-	return parts, uint8(i), parts[i].checkSize()
-}
-
-func (p *part) sharesState(other *part) bool {
-	return p.tag == other.tag && p.limit.name == other.limit.name && p.limit.state() == other.limit.state()
-}
-
-func (p *part) sharesNumbers(other *part) bool {
-	a, b := &p.limit, &other.limit
-	return a.n == b.n && a.max == b.max && a.penalty == b.penalty && a.mode == b.mode
-}
-
-// Part returns the decision of the first request under the limit of that name, or nil if there is none.
-// A call with one limit returns d itself.
-func (d *Decision) Part(name string) *Decision {
-	if d == nil || len(d.Parts) == 0 && d.Limit.name == name {
-		return d
-	}
-	for i := range d.Parts {
-		if d.Parts[i].Limit.name == name {
-			return &d.Parts[i]
+		if err == nil {
+			reqs, placeOf[i], err = merge(reqs, &req)
+		}
+		if err != nil {
+			d.Key, d.Limit = part.Key, part.Limit
+			return nil, err
 		}
 	}
-	return nil
+	d.Key, d.Limit, d.Parts = parts[0].Key, parts[0].Limit, parts
+	return reqs, nil
 }
 
-// sumUp makes d the decision of a whole call.
-func (d *Decision) sumUp(parts []Decision) {
-	binding := &parts[0]
-	for i := range parts {
-		if parts[i].bindsBefore(binding) {
-			binding = &parts[i]
+// merge adds req to the request that has its state, or else appends it, and says which that is.
+func merge(reqs []request, req *request) ([]request, uint8, error) {
+	for i := range reqs {
+		twin := &reqs[i]
+		if twin.tag != req.tag || twin.limit.name != req.limit.name || twin.stateID() != req.stateID() {
+			continue
 		}
+		if a, b := &twin.limit, &req.limit; a.n != b.n || a.max != b.max || a.penalty != b.penalty || a.mode != b.mode {
+			return nil, 0, invalid("limit %q comes twice for one key with different numbers; give one another name", a.name)
+		}
+		twin.cost += min(req.cost, math.MaxInt64-twin.cost)
+		return reqs, uint8(i), twin.checkSize()
 	}
-	*d = *binding
-	d.Parts, d.receipt = parts, receipt{}
-	for i := range parts {
-		d.Delay = max(d.Delay, parts[i].Delay)
-		d.Blocked = d.Blocked || parts[i].Blocked
-		d.Shadowed = d.Shadowed || parts[i].Shadowed
-		d.Degraded = d.Degraded || parts[i].Degraded
-	}
-}
-
-func (d *Decision) bindsBefore(other *Decision) bool {
-	switch {
-	case d.Limit.shadow != other.Limit.shadow:
-		return other.Limit.shadow
-	case d.RetryAfter != other.RetryAfter:
-		return d.RetryAfter > other.RetryAfter
-	}
-	return d.Allowed && d.Remaining < other.Remaining
+	return append(reqs, *req), uint8(len(reqs)), req.checkSize()
 }

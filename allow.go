@@ -12,8 +12,8 @@ func (l *Limiter) Allow(ctx context.Context, key string, limit Limit) (Decision,
 	return l.AllowN(ctx, key, limit, 1)
 }
 
-// AllowN charges n units to a key if they fit, and otherwise nothing. An n of 0 is allowed and writes
-// nothing. A key is any non-empty string.
+// AllowN charges n units to a key if they fit, and otherwise nothing. An n of 0 writes nothing, and is
+// refused only while the key is blocked or in debt. A key is any non-empty string.
 func (l *Limiter) AllowN(ctx context.Context, key string, limit Limit, n int64) (d Decision, err error) {
 	defer l.observe(ctx, "allow", l.started(), &d, &err)
 	d.Key, d.Limit = key, limit
@@ -32,44 +32,29 @@ func (l *Limiter) AllowUpTo(ctx context.Context, key string, limit Limit, n int6
 
 // take decides a plain call on d's key and limit.
 func (l *Limiter) take(ctx context.Context, verb script.Verb, d *Decision, n int64) error {
-	var parts [1]part
-	p := &parts[0]
-	if err := cmp.Or(l.admit(ctx, p, d.Key, &d.Limit, n), p.checkRate("Allow")); err != nil {
+	var reqs [1]request
+	var results [1]result
+	req, res, needed := &reqs[0], &results[0], n
+	if err := cmp.Or(l.validate(ctx, req, d.Key, &d.Limit, n), req.checkRate("Allow")); err != nil {
 		return err
 	}
-	if verb == script.TakeUpTo {
-		p.cost = min(n, p.limit.max)
-	} else if err := p.checkSize(); err != nil {
-		return err
-	}
-	if n == 0 {
+	switch {
+	case n == 0:
 		verb = script.Look
+	case verb == script.TakeUpTo:
+		req.cost, needed = min(n, req.limit.max), 1
+	case n > req.limit.max && req.checkSize() != nil:
+		return req.checkSize()
 	}
-	var err error
-	if op := (&operation{verb: verb}); l.leases != nil && verb == script.Take && p.limit.canBeLeased() && l.leased(ctx, parts[:]) {
-		err = l.conclude(ctx, op, parts[:])
-	} else {
-		err = l.decideOrRecall(ctx, op, parts[:])
-	}
-	if err != nil {
+	if err := l.run(ctx, operation{verb: verb}, reqs[:], results[:]); err != nil {
 		return err
 	}
 
-	l.explain(d, p, p.least(verb))
-	if n == 0 && p.site.hasState() {
-		d.Allowed, d.RetryAfter, d.Blocked = true, 0, false
+	if l.explain(d, req, res, needed); d.Allowed {
+		l.bill(d, req, res, n)
 	}
-	d.excuse()
-	if !d.Allowed {
-		return nil
-	}
-	if verb == script.TakeUpTo && p.site.hasState() && !p.limit.shadow {
-		n = p.answer.Granted
-	}
-	l.bill(d, p, n)
-	if verb == script.TakeUpTo && p.limit.shadow {
-		// The caller goes by Cost, and a shadow limit holds nothing back.
-		d.Cost, d.Shadowed = n, d.Shadowed || p.charged && p.answer.Granted < n
+	if verb == script.TakeUpTo && req.limit.shadow {
+		d.Cost, d.Shadowed = n, d.Shadowed || res.charged() && d.Cost < n // the caller goes by Cost
 	}
 	return nil
 }

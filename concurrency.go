@@ -19,9 +19,14 @@ func Concurrency(name string, n int64, ttl time.Duration) Limit {
 	return Limit{algorithm: concurrency{}, name: name, spec: spec{n: n, max: n, per: ttl}}
 }
 
+// AlgorithmConcurrency is the kind of a [Concurrency] limit.
+const AlgorithmConcurrency Algorithm = "concurrency"
+
+var concurrencyFile = &script.File{Name: "concurrency"}
+
 type concurrency struct{}
 
-func (l *Limit) givesPermits() bool { return l.algorithm == concurrency{} }
+func (concurrency) givesPermits() {}
 
 func (concurrency) id() Algorithm { return AlgorithmConcurrency }
 
@@ -31,16 +36,22 @@ func (concurrency) describe(l spec) string {
 
 func (concurrency) validate(l spec) error { return checkPeriod("ttl", l.per, shortestTTL) }
 
-func (concurrency) fill(rule *script.Rule, l spec) {
+func (concurrency) rule(l spec) script.Rule {
 	ttl := micros(l.per)
-	rule.File, rule.State.Code, rule.State.Period, rule.Numbers[0] = script.Permits, "c", ttl, ttl
+	return script.Rule{File: concurrencyFile, State: script.State{Code: "c", Period: ttl}, Numbers: [4]int64{ttl}}
 }
 
-func (concurrency) explain(l spec, a script.Answer, cost int64) outlook {
-	held, lastEnds := a.Report[0], a.Report[1]
-	o := outlook{used: held, untilEmpty: until(a.At, lastEnds)}
-	if held+cost > l.max {
+func (concurrency) explain(l spec, at int64, r script.Report, cost int64) outlook {
+	held, lastEnds := r[0], r[1]
+	o := outlook{used: held, room: l.max - held, untilEmpty: until(at, lastEnds)}
+	if held > 0 {
+		o.untilRefill = permitHint
+	}
+	if cost > o.room {
 		o.untilFits = permitHint
 	}
 	return o
 }
+
+// work is for the several commands that a sorted set takes.
+func (concurrency) work(spec, script.Verb) int { return 1 }

@@ -1,7 +1,6 @@
 package redislimit
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -44,27 +43,34 @@ func (m FailureMode) validate() error {
 }
 
 // share is one replica's part of a limit.
-func (m FailureMode) share(l Limit) Limit {
+func (m FailureMode) share(l spec) spec {
 	replicas := int64(m.replicas)
 	l.n, l.max = (l.n+replicas-1)/replicas, (l.max+replicas-1)/replicas
 	return l
 }
 
-// fallBack moves a part that Redis failed to where its failure mode decides it, or returns its error.
-func (l *Limiter) fallBack(op *operation, p *part) error {
-	outage := errors.Is(p.err, ErrUnavailable)
-	if !outage && (!p.limit.shadow || !errors.Is(p.err, ErrOverloaded)) || op.strict {
-		return p.err
-	}
-	mode := cmp.Or(p.limit.mode, l.mode)
+// A fallback says which requests go on when Redis fails them.
+type fallback uint8
+
+const (
+	byFailureMode fallback = iota
+	onlyShadows            // a shadow limit fails no call that a service depends on
+	noFallback
+)
+
+// fallBack moves a request that Redis failed to where its failure mode decides it, or returns its error.
+func fallBack(op operation, req *request, res *result) error {
+	mode, outage := req.limit.mode, errors.Is(res.err, ErrUnavailable)
+	byMode := op.fallback == byFailureMode && outage
 	switch {
-	case mode.kind == failLocal && p.site == inShared && (op.verb == script.TakeUpTo || p.cost <= mode.share(p.limit).max):
-		p.site, p.limit = inLocal, mode.share(p.limit)
-	case mode.kind == failOpen || p.limit.shadow:
-		p.site = waved
+	case byMode && mode.kind == failLocal && res.site == inShared && (op.verb == script.TakeUpTo || req.cost <= req.specAt(inLocal).max):
+		res.site = inLocal
+	case byMode && mode.kind == failOpen,
+		req.limit.shadow && op.fallback != noFallback && (outage || errors.Is(res.err, ErrOverloaded)):
+		res.site = failedOpen
 	default:
-		return p.err
+		return res.err
 	}
-	p.err, p.charged = nil, false
+	res.answer, res.err = script.Answer{}, nil
 	return nil
 }

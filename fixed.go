@@ -1,6 +1,7 @@
 package redislimit
 
 import (
+	"errors"
 	"time"
 
 	"github.com/redislimit/redislimit/internal/engine/script"
@@ -12,6 +13,24 @@ func FixedWindow(name string, n int64, window time.Duration) Limit {
 	return Limit{algorithm: fixedWindow{}, name: name, spec: spec{n: n, max: n, per: window}}
 }
 
+// FromFirstRequest makes a [FixedWindow] open at a key's first admitted call, not by the clock.
+func (l Limit) FromFirstRequest() Limit {
+	l.fromFirst = true
+	return l
+}
+
+func (l *Limit) checkFromFirst() error {
+	if l.fromFirst && l.algorithm != (fixedWindow{}) {
+		return errors.New("FromFirstRequest is only for a FixedWindow")
+	}
+	return nil
+}
+
+// AlgorithmFixedWindow is the kind of a [FixedWindow].
+const AlgorithmFixedWindow Algorithm = "fixed_window"
+
+var fixedFile = &script.File{Name: "fixed", ShortString: true}
+
 type fixedWindow struct{}
 
 func (fixedWindow) id() Algorithm { return AlgorithmFixedWindow }
@@ -20,22 +39,34 @@ func (fixedWindow) describe(l spec) string { return l.rate() }
 
 func (fixedWindow) validate(l spec) error { return checkPeriod("window", l.per, shortestPeriod) }
 
-func (fixedWindow) fill(rule *script.Rule, l spec) {
-	window := micros(l.per)
-	rule.File, rule.State.Code, rule.State.Period, rule.Numbers[0] = script.Fixed, "f", window, window
+func (fixedWindow) rule(l spec) script.Rule {
+	window, code := micros(l.per), "f"
 	if l.fromFirst {
-		rule.State.Code, rule.Numbers[1] = "r", 1
+		code = "r"
 	}
+	return script.Rule{File: fixedFile, State: script.State{Code: code, Period: window}, Numbers: [4]int64{window, flag(l.fromFirst)}}
 }
 
-func (fixedWindow) explain(l spec, a script.Answer, cost int64) outlook {
-	count, ends := a.Report[0], a.Report[1]
-	o := outlook{used: count}
+func (fixedWindow) explain(l spec, at int64, r script.Report, cost int64) outlook {
+	count, ends := r[0], r[1]
+	o := outlook{used: count, room: l.max - count}
 	if count > 0 {
-		o.untilEmpty = until(a.At, ends)
+		o.untilEmpty, o.untilRefill = until(at, ends), until(at, ends)
 	}
-	if count+cost > l.max {
+	if cost > o.room {
 		o.untilFits = o.untilEmpty
 	}
 	return o
+}
+
+func (fixedWindow) refundArgs(_ spec, c charge, _ int64) []int64 {
+	ends := c.report[1]
+	return []int64{c.epoch, ends}
+}
+
+// leaseFor is a plain charge, whose units last until the window ends.
+func (fixedWindow) leaseFor(spec, time.Duration) (script.Verb, []int64) { return script.Take, nil }
+
+func (fixedWindow) leaseTerm(at int64, r script.Report, _ []int64) time.Duration {
+	return until(at, r[1])
 }

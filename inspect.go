@@ -15,35 +15,48 @@ import (
 func (l *Limiter) Peek(ctx context.Context, key string, limit Limit) (d Decision, err error) {
 	defer l.observe(ctx, "peek", l.started(), &d, &err)
 	d.Key, d.Limit = key, limit
-	var parts [1]part
-	if err := l.admit(ctx, &parts[0], key, &limit, 0); err != nil {
-		return d, err
+	reqs, err := l.named(ctx, key, &d.Limit)
+	results := make([]result, len(reqs))
+	if err == nil {
+		err = l.run(ctx, operation{verb: script.Look, fallback: noFallback}, reqs, results)
 	}
-	if err := l.decide(ctx, &operation{verb: script.Look, strict: true}, parts[:]); err != nil {
-		return d, err
+	for i := 0; i < len(reqs) && err == nil && d.ResetAfter == 0; i++ {
+		l.explain(&d, &reqs[i], &results[i], 1)
 	}
-	l.explain(&d, &parts[0], 1)
-	d.excuse()
-	return d, nil
+	return d, err
+}
+
+// named returns the requests that an operator's key stands for. That is two for a hash as Scan gives it,
+// since a short key may look just the same.
+func (l *Limiter) named(ctx context.Context, key string, limit *Limit) ([]request, error) {
+	reqs := make([]request, 1, 2)
+	if err := l.validate(ctx, &reqs[0], key, limit, 1); err != nil {
+		return nil, err
+	}
+	if tag, ok := script.HashedTag(key); ok {
+		reqs = append(reqs, reqs[0])
+		reqs[1].tag = tag
+	}
+	return reqs, nil
 }
 
 // Reset forgets what a key has used, and lifts its block or penalty. Calls admitted before it can't be
 // settled down after it, and permits taken before it are lost.
 func (l *Limiter) Reset(ctx context.Context, key string, limit Limit) (err error) {
 	defer l.observe(ctx, "reset", l.started(), &Decision{Key: key, Limit: limit}, &err)
-	var parts [1]part
-	if err := l.admit(ctx, &parts[0], key, &limit, 0); err != nil || limit.isUnlimited() {
+	reqs, err := l.named(ctx, key, &limit)
+	if err != nil || limit.isUnlimited() {
 		return err
 	}
-	return l.change(ctx, parts[:], script.Reset)
+	return l.change(ctx, script.Reset, reqs)
 }
 
 // Block refuses a key for d, on every replica: a ban, or an upstream's Retry-After. Of two blocks, the
 // one that ends later stands. [Limiter.Reset] lifts it.
 func (l *Limiter) Block(ctx context.Context, key string, limit Limit, d time.Duration) (err error) {
 	defer l.observe(ctx, "block", l.started(), &Decision{Key: key, Limit: limit}, &err)
-	var parts [1]part
-	switch err := l.admit(ctx, &parts[0], key, &limit, 0); {
+	reqs, err := l.named(ctx, key, &limit)
+	switch {
 	case err != nil:
 		return err
 	case d < 0:
@@ -53,35 +66,38 @@ func (l *Limiter) Block(ctx context.Context, key string, limit Limit, d time.Dur
 	case d == 0:
 		return nil
 	}
-	return l.change(ctx, parts[:], script.Block, micros(d))
+	return l.change(ctx, script.Block, reqs, micros(d))
 }
 
-// change runs an operator's verb on the one part's key, and drops what this replica had learnt of it.
-func (l *Limiter) change(ctx context.Context, parts []part, verb script.Verb, args ...int64) error {
-	parts[0].site = inShared // a suspended limit has state too
-	defer l.forget(parts)
-	return l.decide(ctx, &operation{verb: verb, args: args, strict: true}, parts)
+func (l *Limiter) change(ctx context.Context, verb script.Verb, reqs []request, args ...int64) error {
+	for i := range reqs {
+		reqs[i].site, reqs[i].args = inShared, args // a suspended limit has state too
+	}
+	return l.run(ctx, operation{verb: verb, fallback: noFallback}, reqs, make([]result, len(reqs)))
 }
 
 // Scan yields a [Limiter.Peek] of every key that has state under a limit, on every shard, and stops
 // after an error. It reads the whole keyspace with SCAN, so it is for operators, and may repeat a key.
-// A key of over 128 bytes comes as "sha256:" and its hash.
+// A key of over 128 bytes comes as "sha256:" and its hash, which Peek, Reset and Block accept.
 func (l *Limiter) Scan(ctx context.Context, limit Limit) iter.Seq2[Decision, error] {
 	return func(yield func(Decision, error) bool) {
-		var template part
-		err := l.admit(ctx, &template, "*", &limit, 0)
+		var template request
+		err := l.validate(ctx, &template, "*", &limit, 1)
 		if err == nil && !limit.isUnlimited() {
 			state := limit.state()
 			start, end := script.KeyStart(l.prefix), string(state.AppendSuffix(nil))
-			err = l.shared.Scan(ctx, start, end, func(keys []string) bool {
-				parts := make([]part, len(keys))
-				for i, key := range keys {
-					parts[i] = template
-					parts[i].tag = strings.TrimSuffix(strings.TrimPrefix(key, start), end)
+			err = asOutage(ctx, l.shared.Scan(ctx, start, end, func(keys []string) bool {
+				for page := range slices.Chunk(keys, batch.MaxQueued/16) {
+					reqs := slices.Repeat([]request{template}, len(page))
+					for i, key := range page {
+						reqs[i].tag = strings.TrimSuffix(strings.TrimPrefix(key, start), end)
+					}
+					if !l.peekEach(ctx, limit, reqs, yield) {
+						return false
+					}
 				}
-				return l.peekEach(ctx, parts, yield)
-			})
-			err = asOutage(ctx, err)
+				return true
+			}))
 		}
 		if err != nil {
 			yield(Decision{Limit: limit}, err)
@@ -89,19 +105,16 @@ func (l *Limiter) Scan(ctx context.Context, limit Limit) iter.Seq2[Decision, err
 	}
 }
 
-func (l *Limiter) peekEach(ctx context.Context, parts []part, yield func(Decision, error) bool) (more bool) {
-	for page := range slices.Chunk(parts, batch.MaxQueued/16) {
-		l.ask(ctx, &operation{verb: script.Look, singly: true}, page, inShared)
-		for i := range page {
-			p := &page[i]
-			d := Decision{Key: script.Untag(p.tag), Limit: p.limit}
-			if p.err == nil {
-				l.explain(&d, p, 1)
-				d.excuse()
-			}
-			if !yield(d, p.err) || p.err != nil {
-				return false
-			}
+func (l *Limiter) peekEach(ctx context.Context, limit Limit, reqs []request, yield func(Decision, error) bool) (more bool) {
+	results := make([]result, len(reqs))
+	_ = l.run(ctx, operation{verb: script.Look, fallback: noFallback}, reqs, results) // each result has its error
+	for i := range reqs {
+		d, err := Decision{Key: script.Untag(reqs[i].tag), Limit: limit}, results[i].err
+		if err == nil {
+			l.explain(&d, &reqs[i], &results[i], 1)
+		}
+		if !yield(d, err) || err != nil {
+			return false
 		}
 	}
 	return true

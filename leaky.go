@@ -14,6 +14,9 @@ func LeakyBucket(name string, n int64, per time.Duration, capacity int64) Limit 
 	return Limit{algorithm: leakyBucket{}, name: name, spec: spec{n: n, max: capacity, per: per}}
 }
 
+// AlgorithmLeakyBucket is the kind of a [LeakyBucket].
+const AlgorithmLeakyBucket Algorithm = "leaky_bucket"
+
 type leakyBucket struct{ tokenBucket }
 
 func (leakyBucket) id() Algorithm { return AlgorithmLeakyBucket }
@@ -22,13 +25,9 @@ func (leakyBucket) describe(l spec) string { return fmt.Sprintf("%s, capacity %d
 
 func (leakyBucket) validate(l spec) error { return validateBucket(l, "capacity") }
 
-func (leakyBucket) fill(rule *script.Rule, l spec) { fillBucket(rule, l, "l") }
+func (leakyBucket) rule(l spec) script.Rule { return bucketRule(l, "l") }
 
-func (l *Limit) isPaced() bool { return l.algorithm == leakyBucket{} }
+// turnLevel is the call's own cost, since it goes when all the units ahead of it have drained.
+func (leakyBucket) turnLevel(_ spec, cost int64) int64 { return cost }
 
-func (l *Limit) isBucket() bool { return l.isPaced() || l.algorithm == tokenBucket{} }
-
-// turn is how long the units ahead of a call take to drain, when the answer includes its own `charged`.
-func turn(l spec, a *script.Answer, charged int64) time.Duration {
-	return bucketIn(l, a).untilLevel(charged)
-}
+func (leakyBucket) paces() {}

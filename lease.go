@@ -3,8 +3,10 @@ package redislimit
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/redislimit/redislimit/internal/engine/cache"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
@@ -17,7 +19,7 @@ const (
 
 // WithLease lets Allow and AllowN pay for up to units of a hot key at once, and hand them out for up to
 // maxAge without asking Redis. Unused units then go back. It applies to [TokenBucket], [FixedWindow] and
-// [Quota] limits, and tracks up to [WithMaxKeys] keys.
+// [Quota] limits that have no penalty, and tracks up to [WithMaxKeys] keys.
 //
 // It never admits more than the limit: a window's lease ends with the window, and a bucket counts leased
 // units as if they were all used at the lease's end. What is given up:
@@ -40,17 +42,23 @@ func WithLease(units int64, maxAge time.Duration) Option {
 	}
 }
 
-// A lease is one key's recent demand on this replica, and the units bought for it.
-type lease struct {
-	tag   string
-	limit Limit
+// leases is the layer that hands out units that were paid for ahead.
+type leases struct {
+	limiter *Limiter
+	states  *cache.Cache[stateID, *lease]
+	hottest atomic.Pointer[lease] // the last one bought for, which needs no look-up
+}
 
-	// Times are the limiter's age.
+// A lease is one key's recent demand on this replica, and the units bought for it. Times are the limiter's age.
+type lease struct {
+	req request // calls with other numbers go to Redis
+
 	mu            sync.Mutex
 	since         time.Duration // calls and demand are counted from then
 	calls, demand int64
 	buying        bool
 	notBefore     time.Duration // after a purchase that didn't pay
+	dropped       bool          // from the cache, so changes no longer reach it
 
 	grant           script.Answer
 	left            int64
@@ -58,111 +66,147 @@ type lease struct {
 	timer           *time.Timer
 }
 
-func (l *Limit) canBeLeased() bool {
-	switch l.algorithm.(type) {
-	case tokenBucket, fixedWindow, quota:
-		return !l.shadow && l.n > 0
+func newLeases(l *Limiter) *leases {
+	if l.leaseUnits == 0 {
+		return nil
 	}
-	return false
+	s := &leases{limiter: l}
+	s.states = cache.New[stateID](l.maxKeys, l.age, s.drop)
+	return s
 }
 
-func (l *Limiter) leaseOf(parts []part) *lease {
-	p := &parts[0]
-	if e := l.hottest.Load(); e.isFor(p) {
-		return e
+func (s *leases) run(ctx context.Context, op operation, reqs []request, results []result) error {
+	req := &reqs[0]
+	if op == (operation{verb: script.Take}) && len(reqs) == 1 && canBeLeased(req) {
+		if served, err := s.serve(ctx, req, &results[0]); served {
+			return err
+		}
 	}
-	place := l.leases.placeOf(parts)
-	e, _ := l.leases.Get(place)
-	if !e.isFor(p) {
-		e = &lease{tag: p.tag, limit: p.limit}
-		l.leases.Add(place, e)
+	err := s.next(ctx, op, reqs, results)
+	for i := range reqs {
+		// A lease must not outlast a reset, a block or a debt that this replica knows of.
+		a := &results[i].answer
+		if op.verb == script.Reset || op.verb == script.Block || a.Blocked > a.At || op.verb == script.Force && a.Report[0] >= reqs[i].limit.max {
+			s.states.Remove(reqs[i].stateID())
+		}
 	}
-	return e
+	return err
 }
 
-func (e *lease) isFor(p *part) bool { return e != nil && e.tag == p.tag && e.limit == p.limit }
+func (s *leases) next(ctx context.Context, op operation, reqs []request, results []result) error {
+	if s.limiter.refusals != nil {
+		return s.limiter.refusals.run(ctx, op, reqs, results)
+	}
+	return s.limiter.decide(ctx, op, reqs, results)
+}
 
-// leased tries to decide a call's one part by a lease. If it reports false, the call goes to Redis as usual.
-func (l *Limiter) leased(ctx context.Context, parts []part) (decided bool) {
-	p, e, now := &parts[0], l.leaseOf(parts), l.age()
+// canBeLeased leaves out penalties, since other replicas' leases can cause a refusal within the limit.
+func canBeLeased(req *request) bool {
+	_, leases := req.limit.algorithm.(leaser)
+	_, paces := req.limit.algorithm.(pacer)
+	return leases && !paces && req.site == inShared && !req.limit.shadow && req.limit.penalty == 0
+}
+
+// serve tries to decide a call by a lease. If it reports false, the call goes to Redis as usual.
+func (s *leases) serve(ctx context.Context, req *request, res *result) (served bool, err error) {
+	l, e, now := s.limiter, s.hottest.Load(), s.limiter.age()
+	if e == nil || e.req.tag != req.tag || e.req.limit != req.limit {
+		var ok bool
+		if e, ok = s.states.Get(req.stateID(), now); !ok {
+			e = &lease{req: req.detached(), since: now}
+			s.states.Put(e.req.stateID(), e, now+2*l.leaseAge)
+		}
+		if e.req.limit != req.limit {
+			return false, nil
+		}
+	}
+
 	e.mu.Lock()
 	if now-e.since > l.leaseAge {
 		e.since, e.calls, e.demand = now, 0, 0
 	}
-	e.calls, e.demand = e.calls+1, min(e.demand+p.cost, mostUnits)
-	if e.left >= p.cost && now < e.expires {
-		e.handOut(p, now)
-		e.mu.Unlock()
-		return true
-	}
-	units := min(l.leaseUnits, e.demand, p.limit.max/leaseShare)
-	buy := !e.buying && e.calls >= hotCalls && units >= 2*p.cost && now >= e.notBefore
+	e.calls, e.demand = e.calls+1, min(e.demand+req.cost, mostUnits)
+	served = e.handOut(req.cost, res, now)
+	units := min(l.leaseUnits, e.demand, req.limit.max/leaseShare)
+	buy := !served && !e.buying && !e.dropped && e.calls >= hotCalls && units >= 2*req.cost && now >= e.notBefore
 	e.buying = e.buying || buy
 	e.mu.Unlock()
-	return buy && l.buy(ctx, e, p, units, now)
+	if !buy {
+		return served, nil
+	}
+	return s.buy(ctx, e, req, res, units, now)
 }
 
-func (e *lease) handOut(p *part, now time.Duration) {
-	e.left -= p.cost
-	p.answer, p.charged, p.age = e.grant, true, max(now-e.bought, 0)
-	p.answer.Granted = p.cost
-	p.answer.Report[0] -= e.left
+func (e *lease) handOut(cost int64, res *result, now time.Duration) bool {
+	if e.left < cost || now >= e.expires {
+		return false
+	}
+	e.left -= cost
+	*res = result{answer: e.grant.Before(cost, e.left), age: max(now-e.bought, 0)}
+	return true
 }
 
-// buy pays for units, all or none, and serves p from them. If Redis fails, p has the error.
-func (l *Limiter) buy(ctx context.Context, e *lease, p *part, units int64, asked time.Duration) (decided bool) {
-	l.endLease(e)
-	l.hottest.Store(e)
-	term, op := l.leaseAge, &operation{verb: script.Take, lenient: true, undo: true}
-	if p.limit.isBucket() {
-		share := bucket{whole: p.limit.max / leaseShare, rate: p.limit.n, per: micros(p.limit.per)}
-		term = min(term, share.untilLevel(0))
-		op.verb, op.args = script.Lease, []int64{micros(term)}
-	}
-	parts := [1]part{{tag: p.tag, limit: p.limit, cost: units}}
-	l.ask(ctx, op, parts[:], inShared)
-	purchase := &parts[0]
-	if purchase.charged && !p.limit.isBucket() {
-		term = min(term, p.limit.algorithm.explain(p.limit.spec, purchase.answer, 0).untilEmpty)
-	}
+// buy pays for units, all or none, and serves req from them. If Redis fails, req's failure mode decides.
+func (s *leases) buy(ctx context.Context, e *lease, req *request, res *result, units int64, asked time.Duration) (served bool, err error) {
+	l, algorithm := s.limiter, req.limit.algorithm.(leaser)
+	s.end(e)
+	op, purchase, bought := operation{noPenalty: true, undo: true, fallback: noFallback}, e.req, make([]result, 1)
+	purchase.cost = units
+	op.verb, purchase.args = algorithm.leaseFor(req.limit.spec, l.leaseAge)
+	err = s.next(ctx, op, []request{purchase}, bought)
 
-	now := l.age()
+	now, grant := l.age(), bought[0].answer
+	s.states.Extend(e.req.stateID(), now+2*l.leaseAge)
 	e.mu.Lock()
-	defer e.mu.Unlock()
 	e.buying = false
-	if purchase.charged {
+	if grant.Units > 0 {
 		// The term is counted from before the purchase left, so that it ends no later than in Redis.
-		e.grant, e.left, e.bought, e.expires = purchase.answer, units, now, asked+term
-		e.timer = time.AfterFunc(e.expires-now, func() { l.endLease(e) })
-		if now < e.expires {
-			e.handOut(p, now)
-			return true
+		e.grant, e.left, e.bought = grant, units, now
+		e.expires = asked + min(l.leaseAge, algorithm.leaseTerm(grant.At, grant.Report, purchase.args))
+		if e.dropped {
+			e.expires = now
+		} else {
+			s.hottest.Store(e)
 		}
+		e.timer = time.AfterFunc(e.expires-now, func() { s.end(e) })
 	}
-	e.notBefore, p.err = now+l.leaseAge, purchase.err
-	return p.err != nil
+	if served = e.handOut(req.cost, res, now); !served {
+		e.notBefore = now + l.leaseAge
+	}
+	e.mu.Unlock()
+	if err == nil {
+		return served, nil
+	}
+	// Another trip could take the call past its timeout.
+	err = l.conclude(ctx, operation{verb: script.Take}, []request{*req}, bought)
+	*res = bought[0]
+	return true, err
 }
 
-// endLease gives back what is left.
-func (l *Limiter) endLease(e *lease) {
+// end gives back what is left.
+func (s *leases) end(e *lease) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.timer != nil {
 		e.timer.Stop()
 	}
 	if e.left > 0 {
-		unused := part{tag: e.tag, limit: e.limit, answer: e.grant, charged: true}
-		unused.answer.Granted, e.left = e.left, 0
-		l.giveBackLater(&operation{}, []part{unused})
+		unused := result{answer: e.grant}
+		unused.answer.Units, e.left = e.left, 0
+		s.limiter.giveBackLater(operation{}, []request{e.req}, []result{unused})
 	}
 }
 
-// forget drops what this replica has learnt or leased, when it changes a key itself.
-func (l *Limiter) forget(parts []part) {
-	if l.refusals != nil {
-		l.refusals.Purge() // any remembered AllowAll could name the key
-	}
-	if l.leases != nil {
-		l.endLease(l.leaseOf(parts))
+func (s *leases) drop(e *lease) {
+	e.mu.Lock()
+	e.dropped = true
+	s.hottest.CompareAndSwap(e, nil)
+	e.mu.Unlock()
+	s.end(e)
+}
+
+func (s *leases) close() {
+	if s != nil {
+		s.states.Close()
 	}
 }

@@ -1,9 +1,9 @@
 package redislimit
 
 import (
-	"errors"
+	"cmp"
+	"encoding/json"
 	"fmt"
-	"math"
 	"strings"
 	"time"
 
@@ -30,60 +30,9 @@ type Limit struct {
 	name      string
 	spec
 	penalty     time.Duration
+	bannedUntil int64 // µs since 1970, or 0
 	mode        FailureMode
 	shadow      bool
-	bannedUntil int64 // µs since 1970, or 0
-}
-
-// A spec is what an algorithm needs to know of a limit. It is small enough to be passed in registers.
-type spec struct {
-	n, max    int64
-	per       time.Duration
-	precision time.Duration
-	period    Period
-	zone      *time.Location
-	fromFirst bool
-}
-
-// An algorithm is the Go half of a file in scripts/. Lua decides; Go explains.
-type algorithm interface {
-	id() Algorithm
-	// describe is the limit's numbers, for people.
-	describe(l spec) string
-	// validate checks what is particular to the algorithm.
-	validate(l spec) error
-	// fill gives a blank rule its file, the key's code and periods, and the algorithm's own numbers.
-	fill(rule *script.Rule, l spec)
-	// explain reads the report in an answer, for a call of some cost.
-	explain(l spec, a script.Answer, cost int64) outlook
-}
-
-// An outlook is a key's state in the terms of a Decision.
-type outlook struct {
-	used       int64         // rounded up
-	untilFits  time.Duration // until the cost fits; 0 if it does
-	untilEmpty time.Duration
-}
-
-// An Algorithm names a kind of limit.
-type Algorithm string
-
-// The algorithms, named after their constructors.
-const (
-	AlgorithmFixedWindow   Algorithm = "fixed_window"
-	AlgorithmSlidingLog    Algorithm = "sliding_log"
-	AlgorithmSlidingWindow Algorithm = "sliding_window"
-	AlgorithmTokenBucket   Algorithm = "token_bucket"
-	AlgorithmLeakyBucket   Algorithm = "leaky_bucket"
-	AlgorithmQuota         Algorithm = "quota"
-	AlgorithmConcurrency   Algorithm = "concurrency"
-	AlgorithmUnlimited     Algorithm = "unlimited"
-)
-
-// FromFirstRequest makes a [FixedWindow] open at a key's first admitted call, not by the clock.
-func (l Limit) FromFirstRequest() Limit {
-	l.fromFirst = true
-	return l
 }
 
 // Penalty makes one refusal shut the key out for d. Calls during that time don't extend it.
@@ -148,6 +97,17 @@ func (l Limit) String() string {
 	return text + " (" + strings.Join(notes, ", ") + ")"
 }
 
+// MarshalJSON describes the limit, for logs and APIs. A Limit can't be read back from JSON.
+func (l Limit) MarshalJSON() ([]byte, error) {
+	return json.Marshal(struct {
+		Name        string
+		Algorithm   Algorithm
+		N, Max      int64
+		Per         time.Duration
+		Description string
+	}{l.name, l.Algorithm(), l.n, l.max, l.per, l.String()})
+}
+
 // Validate returns an [ErrInvalid] that names the field at fault, or nil. Every call checks too.
 func (l Limit) Validate() error { return l.check() }
 
@@ -167,8 +127,8 @@ func (l *Limit) check() error {
 		err = l.mode.validate()
 	case l.penalty < 0:
 		err = fmt.Errorf("penalty is %v, want 0 or more", l.penalty)
-	case l.fromFirst && l.algorithm != fixedWindow{}:
-		err = errors.New("FromFirstRequest is only for a FixedWindow")
+	case l.checkFromFirst() != nil:
+		err = l.checkFromFirst()
 	default:
 		return nil
 	}
@@ -203,19 +163,12 @@ func checkPeriod(field string, value, shortest time.Duration) error {
 	return nil
 }
 
-func (l *Limit) isUnlimited() bool { return l.algorithm == unlimited{} }
-
 func (l *Limit) isSuspended() bool { return l.n == 0 && !l.isUnlimited() }
 
-func (l *Limit) fill(rule *script.Rule) {
-	l.algorithm.fill(rule, l.spec)
-	rule.State.Name, rule.State.Shadow = l.name, l.shadow
-	rule.Max, rule.Penalty = l.max, micros(l.penalty)
-}
-
+// state is what tells the limit's keys from another's.
 func (l *Limit) state() script.State {
-	var rule script.Rule
-	l.fill(&rule)
+	rule := l.algorithm.rule(l.spec)
+	rule.State.Name, rule.State.Shadow = l.name, l.shadow
 	return rule.State
 }
 
@@ -244,15 +197,4 @@ func until(at, instant int64) time.Duration {
 	return time.Duration(min(max(instant-at, 0), micros(century))) * time.Microsecond
 }
 
-// Unlimited allows every call, with no trip to Redis. It stands in for a limit where a plan has none.
-func Unlimited(name string) Limit {
-	return Limit{algorithm: unlimited{}, name: name, spec: spec{max: math.MaxInt64}}
-}
-
-type unlimited struct{}
-
-func (unlimited) id() Algorithm                              { return AlgorithmUnlimited }
-func (unlimited) describe(spec) string                       { return "unlimited" }
-func (unlimited) validate(spec) error                        { return nil }
-func (unlimited) fill(*script.Rule, spec)                    {}
-func (unlimited) explain(spec, script.Answer, int64) outlook { return outlook{} }
+func clamp[T cmp.Ordered](value, least, most T) T { return max(min(value, most), least) }

@@ -159,7 +159,9 @@ func TestUnlimitedAndSuspendedLimitsNeedNoRedis(t *testing.T) {
 	noError(t, limiter.Settle(t.Context(), &d, 7))
 	wantEqual(t, "the settled Cost", d.Cost, 7)
 
-	d, err = limiter.WaitN(t.Context(), "k", TokenBucket("unpaid", 0, time.Hour, 0), 99)
+	_, err = limiter.WaitN(t.Context(), "k", TokenBucket("unpaid", 0, time.Hour, 0), 99)
+	wantError(t, err, ErrSuspended)
+	d, err = limiter.AllowN(t.Context(), "k", TokenBucket("unpaid", 0, time.Hour, 0), 99)
 	noError(t, err)
 	wantEqual(t, "suspended's Allowed", d.Allowed, false)
 	wantEqual(t, "RetryAfter", d.RetryAfter, time.Hour)

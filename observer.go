@@ -2,6 +2,8 @@ package redislimit
 
 import (
 	"context"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/redislimit/redislimit/internal/engine/batch"
@@ -32,7 +34,8 @@ type StatsObserver interface {
 
 // Stats is a limiter's view of Redis.
 type Stats struct {
-	Nodes []NodeStats // those it has called; none for NewInMemory
+	Nodes  []NodeStats // those it has called; none for NewInMemory
+	Closed bool        // the limiter is closed, so the counts are final
 }
 
 // NodeStats is about one Redis node. Calls divided by Batches is the mean size of a batch.
@@ -45,12 +48,33 @@ type NodeStats struct {
 }
 
 // Stats returns the state of each node, and the counts so far.
-func (l *Limiter) Stats() Stats {
+func (l *Limiter) Stats() Stats { return l.stats.read() }
+
+// A statsSource lets go of the back end at Close, because observers may outlive the limiter.
+type statsSource struct {
+	mu      sync.Mutex
+	backend backend
+	final   []NodeStats
+}
+
+func (s *statsSource) read() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.backend == nil {
+		return Stats{Nodes: slices.Clone(s.final), Closed: true}
+	}
 	var stats Stats
-	l.shared.EachNode(func(addr string, node batch.Stats) {
+	s.backend.EachNode(func(addr string, node batch.Stats) {
 		stats.Nodes = append(stats.Nodes, NodeStats{addr, node.Down, node.Queued, node.Batches, node.Calls})
 	})
 	return stats
+}
+
+func (s *statsSource) close() {
+	final := s.read().Nodes
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.backend, s.final = nil, final
 }
 
 // started reads the clock only if somebody is watching.

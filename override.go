@@ -13,25 +13,16 @@ type Overrides interface {
 // is kept. Only buckets have a Max apart from n, and a max of 0 scales it with n. An unlimited or a
 // suspended limit is returned as it is.
 func (l Limit) Resize(n, max int64) Limit {
-	if l.n > 0 {
-		l.n, l.max = l.clamp(n, max)
+	if l.n <= 0 {
+		return l
+	}
+	n = clamp(n, 1, mostUnits)
+	if a, ok := l.algorithm.(resizer); ok {
+		l.n, l.max = a.resize(l.spec, n, max)
+	} else {
+		l.n, l.max = n, n
 	}
 	return l
-}
-
-func (l *Limit) clamp(n, size int64) (int64, int64) {
-	n = min(max(n, 1), mostUnits)
-	if l.algorithm == (slidingLog{}) {
-		n = min(n, longestLog)
-	}
-	if !l.isBucket() || l.per <= 0 {
-		return n, n
-	}
-	if size == 0 {
-		size, _ = mulDiv(max(l.max, 0), n, l.n-1, l.n)
-	}
-	drainable, _ := mulDiv(micros(century), n, 0, micros(l.per))
-	return n, min(max(size, 1), drainable, mostUnits)
 }
 
 // Ban makes the limit refuse until a time, as a block does, with no trip to Redis.

@@ -3,6 +3,7 @@ package redislimit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
@@ -15,15 +16,16 @@ import (
 type Permit struct {
 	limiter  *Limiter
 	id       int64
-	parts    []part
-	named    Decision // for observers
+	reqs     []request // each at the site that gave the place
+	named    Decision  // for observers
 	stop     context.CancelFunc
 	lost     chan struct{}
 	released atomic.Bool
 }
 
 // Acquire takes a permit of a [Concurrency] limit, if one is free. The permit is nil unless the decision
-// is Allowed, and outlives ctx. A refusal's RetryAfter is only a hint.
+// is Allowed, and outlives ctx. A refusal's RetryAfter is only a hint. If Redis's answers take most of the
+// ttl, no permit can be held, and the error is [ErrUnavailable] in every failure mode.
 func (l *Limiter) Acquire(ctx context.Context, key string, limit Limit) (permit *Permit, d Decision, err error) {
 	defer l.observe(ctx, "acquire", l.started(), &d, &err)
 	if limit.Validate() == nil && !limit.givesPermits() && !limit.isUnlimited() {
@@ -44,47 +46,62 @@ func (l *Limiter) AcquireAll(ctx context.Context, reqs ...Request) (permit *Perm
 	return permit, d, err
 }
 
-func (l *Limiter) acquire(ctx context.Context, d *Decision, reqs []Request) (*Permit, error) {
-	op := &operation{verb: script.All}
-	first := slices.IndexFunc(reqs, func(r Request) bool { return r.Limit.givesPermits() })
+func (l *Limiter) acquire(ctx context.Context, d *Decision, asked []Request) (*Permit, error) {
+	op := operation{verb: script.Take}
+	first := slices.IndexFunc(asked, func(r Request) bool { return r.Limit.givesPermits() })
 	if first >= 0 {
 		op.permit, op.undo = 1+rand.Int64N(1<<53-1), true
 	}
-	asked := time.Now()
-	parts, err := l.takeAll(ctx, op, d, reqs, make([]part, 0, min(len(reqs), MaxRequests)))
+	renewed := time.Now()
+	reqs, results, err := l.takeAll(ctx, op, d, asked, nil, nil)
 	if err != nil || !d.Allowed || first < 0 {
 		return nil, err
 	}
 
-	held, stop := context.WithCancel(l.open)
-	p := &Permit{
-		limiter: l,
-		id:      op.permit,
-		parts:   slices.DeleteFunc(parts, func(p part) bool { return !p.limit.givesPermits() || !p.charged }),
-		named:   Decision{Key: reqs[first].Key, Limit: reqs[first].Limit},
-		stop:    stop,
-		lost:    make(chan struct{}),
+	p := &Permit{limiter: l, id: op.permit, named: Decision{Key: asked[first].Key, Limit: asked[first].Limit}, lost: make(chan struct{})}
+	for i, req := range reqs {
+		if req.site = results[i].site; req.limit.givesPermits() && results[i].charged() {
+			p.reqs = append(p.reqs, req)
+		}
 	}
-	if !l.spawn(func() { p.keep(held, asked) }) {
-		close(p.lost)
+	// An answer can take so long that the permit has run out, or is about to.
+	if _, safe := p.terms(); time.Since(renewed) > safe*3/4 {
+		renewed = time.Now()
+		if kept, _ := p.renew(ctx, renewed.Add(safe)); !kept {
+			l.giveBack(ctx, op, reqs, results)
+			*d = Decision{Key: d.Key, Limit: d.Limit}
+			return nil, cmp.Or(ctx.Err(), error(unavailable{errPermitTooLate}))
+		}
+	}
+	var held context.Context
+	held, p.stop = context.WithCancel(l.open)
+	if !l.spawn(func() { p.keep(held, renewed) }) {
+		d.Allowed = false
+		return nil, ErrClosed
 	}
 	return p, nil
 }
 
-// keep renews the permit until it is let go or can't be vouched for. Its ttl is counted from before each
-// request left, so this replica gives it up before Redis does.
+var errPermitTooLate = errors.New("the answer came too late for the permit's ttl")
+
+// terms returns how often the permit is renewed, and for how long a renewal is good. That is counted from
+// before the renewal left, and leaves a fifth of the ttl for late timers and drifting clocks.
+func (p *Permit) terms() (every, safe time.Duration) {
+	shortest, binding := century, century
+	for _, req := range p.reqs {
+		if shortest = min(shortest, req.limit.per); !req.limit.shadow {
+			binding = min(binding, req.limit.per)
+		}
+	}
+	return shortest / 3, binding - binding/5
+}
+
+// keep renews the permit until it is let go, or until Redis could soon give it to another.
 func (p *Permit) keep(held context.Context, renewed time.Time) {
 	defer close(p.lost)
 	defer p.stop()
-	ttl, binding := century, century
-	for _, part := range p.parts {
-		if ttl = min(ttl, part.limit.per); !part.limit.shadow {
-			binding = min(binding, part.limit.per)
-		}
-	}
-	safe := binding - binding/5 // the rest is for late timers and drifting clocks
-
-	for next := renewed.Add(ttl / 3); ; {
+	every, safe := p.terms()
+	for next := renewed.Add(every); ; {
 		expires := renewed.Add(safe)
 		if p.limiter.sleep(held, min(time.Until(next), time.Until(expires))) != nil || time.Until(expires) <= 0 {
 			return
@@ -94,31 +111,27 @@ func (p *Permit) keep(held context.Context, renewed time.Time) {
 		case gone:
 			return
 		case kept:
-			renewed, next = asked, asked.Add(ttl/3)
+			renewed, next = asked, asked.Add(every)
 		default:
-			next = time.Now().Add(min(ttl/20, time.Second))
+			next = time.Now().Add(min(every/6, time.Second))
 		}
 	}
 }
 
-// renew reports neither kept nor gone if Redis didn't say.
+// renew reports neither kept nor gone if Redis didn't say in time.
 func (p *Permit) renew(ctx context.Context, expires time.Time) (kept, gone bool) {
 	ctx, cancel := context.WithDeadline(ctx, expires)
 	defer cancel()
-	kept = true
-	for _, part := range p.ask(ctx, script.Renew) {
-		if !part.limit.shadow {
-			kept, gone = kept && part.err == nil, gone || part.err == nil && !part.fits()
-		}
+	results, err := p.run(ctx, script.Renew)
+	for i, res := range results {
+		gone = gone || res.err == nil && res.site.hasState() && !res.charged() && !p.reqs[i].limit.shadow
 	}
-	return kept, gone
+	return err == nil && !gone, gone
 }
 
-func (p *Permit) ask(ctx context.Context, verb script.Verb) []part {
-	parts, op := slices.Clone(p.parts), &operation{verb: verb, permit: p.id, singly: true}
-	p.limiter.ask(ctx, op, parts, inShared)
-	p.limiter.ask(ctx, op, parts, inLocal)
-	return parts
+func (p *Permit) run(ctx context.Context, verb script.Verb) ([]result, error) {
+	results := make([]result, len(p.reqs))
+	return results, p.limiter.run(ctx, operation{verb: verb, fallback: onlyShadows, permit: p.id}, p.reqs, results)
 }
 
 // Release gives the permit back. It goes through a cancelled context and a full queue, and is safe to
@@ -130,12 +143,8 @@ func (p *Permit) Release(ctx context.Context) (err error) {
 	defer p.limiter.observe(ctx, "release", p.limiter.started(), &p.named, &err)
 	p.stop()
 	<-p.lost
-	return p.limiter.despiteCancel(ctx, func(ctx context.Context) (err error) {
-		for _, part := range p.ask(ctx, script.Release) {
-			if !part.limit.shadow {
-				err = cmp.Or(err, part.err)
-			}
-		}
+	return p.limiter.despiteCancel(ctx, func(ctx context.Context) error {
+		_, err := p.run(ctx, script.Release)
 		p.released.Store(err == nil)
 		return err
 	})

@@ -61,6 +61,9 @@ func Quota(name string, n int64, period Period, zone *time.Location) Limit {
 	return Limit{algorithm: quota{}, name: name, spec: spec{n: n, max: n, per: nominal, period: period, zone: zone}}
 }
 
+// AlgorithmQuota is the kind of a [Quota].
+const AlgorithmQuota Algorithm = "quota"
+
 type quota struct{ fixedWindow }
 
 func (quota) id() Algorithm { return AlgorithmQuota }
@@ -87,9 +90,9 @@ var quotaCodes = func() map[Period]string {
 	return codes
 }()
 
-// fill leaves the numbers, which are the period's bounds, to a periodCache.
-func (quota) fill(rule *script.Rule, l spec) {
-	rule.File, rule.State.Code, rule.State.Zone = script.Fixed, quotaCodes[l.period], zoneID(l.zone)
+// rule leaves the numbers, which are the period's bounds, to currentNumbers.
+func (quota) rule(l spec) script.Rule {
+	return script.Rule{File: fixedFile, State: script.State{Code: quotaCodes[l.period], Zone: zoneID(l.zone)}}
 }
 
 // zoneID goes by the offset of a zone that has only one, since time.FixedZone's names mean nothing.
@@ -121,8 +124,7 @@ func newPeriodCache() *periodCache {
 	return &periodCache{bounds}
 }
 
-// numbers are a quota's for its rule. serverTime is Redis's, in µs, or 0 if no call has missed.
-func (c *periodCache) numbers(l spec, zone string, serverTime int64) [4]int64 {
+func (quota) currentNumbers(c *periodCache, l spec, zone string, serverTime int64) [4]int64 {
 	id, at := periodID{l.period, zone}, time.UnixMicro(serverTime)
 	if serverTime == 0 {
 		if numbers, ok := c.bounds.Peek(id); ok {

@@ -3,6 +3,8 @@ package redislimit
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // A receipt is what Settle needs to know of an admitted request. Few are ever settled, so it lies in the
@@ -26,26 +28,28 @@ type ledger struct {
 type charge struct {
 	units     int64 // that still stand
 	at, epoch int64 // at is 0 for units that can't go back
-	report    [5]int64
+	report    script.Report
+	hasTurn   bool // later calls were given their times by it
 	// returned counts the units that the script took back. Requests that were charged as one share it.
 	returned *atomic.Int64
 }
 
-func chargeOf(p *part, units int64) charge {
-	return charge{units: units, at: p.answer.At, epoch: p.answer.Epoch, report: p.answer.Report, returned: p.returned}
+func chargeOf(req *request, res *result, units int64) charge {
+	_, paced := req.limit.algorithm.(pacer)
+	return charge{units: units, at: res.answer.At, epoch: res.answer.Epoch, report: res.answer.Report, hasTurn: paced}
 }
 
-// bill records in d that a call went through, and what the part was charged for it.
-func (l *Limiter) bill(d *Decision, p *part, units int64) {
-	r := &d.receipt
-	r.owner, r.site, r.ledger = l, waved, newLedgerPlace()
-	if d.Shadowed && !p.charged {
-		return
+// bill records in d that a call for some units went through, and what it was charged.
+func (l *Limiter) bill(d *Decision, req *request, res *result, asked int64) {
+	r, units := &d.receipt, min(asked, req.cost)
+	r.owner, r.site, r.ledger = l, res.site, newLedgerPlace()
+	if res.charged() {
+		units = min(units, res.answer.Units)
+		r.charge = chargeOf(req, res, units)
+	} else if d.Shadowed {
+		units, r.site = 0, failedOpen
 	}
-	d.Cost, r.cost, r.site = units, units, p.site
-	if p.charged {
-		r.charge = chargeOf(p, min(units, p.answer.Granted))
-	}
+	d.Cost, r.cost = units, units
 }
 
 func (r *receipt) open() *ledger {

@@ -24,10 +24,10 @@ import (
 	"github.com/redislimit/redislimit/internal/engine/transport"
 )
 
-//go:embed scripts/*.lua
+//go:embed scripts
 var scriptFiles embed.FS
 
-var loadScripts = sync.OnceValues(func() (*script.Set, error) { return script.Load(scriptFiles) })
+var loadScripts = sync.OnceValues(func() (*script.Script, error) { return script.Load(scriptFiles) })
 
 // A Limiter decides calls against limits that it shares with every other limiter on the same Redis and
 // prefix. Together they never admit more than a limit, for as long as Redis keeps its data. A refused
@@ -36,18 +36,19 @@ var loadScripts = sync.OnceValues(func() (*script.Set, error) { return script.Lo
 // Use [Limiter.Allow] to refuse what doesn't fit, [Limiter.AllowAll] for several limits at once,
 // [Limiter.Wait] to be slowed down instead, and [Limiter.Acquire] to limit what runs at one time.
 //
-// A Limiter is safe for concurrent use. Make one and share it: concurrent calls travel together.
+// A Limiter is safe for concurrent use. Make one and share it: concurrent calls are batched into
+// one round trip.
 type Limiter struct {
 	options
 	shared  backend
 	local   backend // decides for FailLocal
 	jobs    batch.Pool
 	periods *periodCache
+	stats   *statsSource
+	made    time.Time
 
-	refusals *keyCache[*refusal] // nil unless asked for
-	leases   *keyCache[*lease]
-	hottest  atomic.Pointer[lease] // the last one bought for, which needs no look-up
-	made     time.Time
+	leases   *leases // each layer is nil unless it was asked for
+	refusals *refusals
 
 	closed  atomic.Bool
 	open    context.Context // ends at Close
@@ -100,16 +101,12 @@ func newLimiter(client redis.UniversalClient, opts []Option) (*Limiter, error) {
 			Scripts: scripts, Prefix: o.prefix, Timeout: o.timeout, Logger: o.logger, UndeclaredKeys: o.undeclaredKeys,
 		})
 	}
-	if o.refusalAge > 0 {
-		l.refusals = newKeyCache[*refusal](o.maxKeys)
-	}
-	if o.leaseUnits > 0 {
-		l.leases = newKeyCache[*lease](o.maxKeys)
-	}
+	l.stats = &statsSource{backend: l.shared}
+	l.leases, l.refusals = newLeases(l), newRefusals(l)
 	l.open, l.stop = context.WithCancel(context.Background())
 	for _, observer := range o.observers {
 		if watcher, ok := observer.(StatsObserver); ok {
-			watcher.Watch(l.Stats)
+			watcher.Watch(l.stats.read)
 		}
 	}
 	return l, nil
@@ -118,11 +115,8 @@ func newLimiter(client redis.UniversalClient, opts []Option) (*Limiter, error) {
 // Close ends the limiter's goroutines and leaves the Redis client open. Calls that have left for Redis
 // get their answers, and the rest get [ErrClosed]. Permits are lost, and run out after their ttl.
 func (l *Limiter) Close() error {
-	if l.leases != nil {
-		for _, e := range l.leases.Values() {
-			l.endLease(e)
-		}
-	}
+	l.leases.close()
+	l.refusals.close()
 	l.mu.Lock()
 	l.closed.Store(true)
 	l.mu.Unlock()
@@ -130,6 +124,7 @@ func (l *Limiter) Close() error {
 	l.running.Wait()
 	l.shared.Close()
 	l.local.Close()
+	l.stats.close()
 	return nil
 }
 
@@ -160,29 +155,16 @@ func (l *Limiter) age() time.Duration {
 	return time.Since(l.made)
 }
 
-// A Request is one limit's share of a call.
-type Request struct {
-	Key   string
-	Limit Limit
-	Cost  int64 // 0 means 1, unlike in AllowN
-}
-
-// A Decision is the answer to a call. Exactly Remaining more units would pass at the time At, and a
-// refused call would pass after RetryAfter, but not a microsecond sooner.
-type Decision struct {
-	Allowed    bool
-	Key        string
-	Limit      Limit         // for AllowAll, the one that binds
-	At         time.Time     // by Redis's clock
-	Cost       int64         // units this call was charged
-	Remaining  int64         // whole units that would pass now, after this call; never negative
-	RetryAfter time.Duration // 0 when allowed
-	ResetAfter time.Duration // until nothing counts against the key
-	Delay      time.Duration // LeakyBucket: wait this long before going on
-	Blocked    bool          // refused, and shut out by a penalty or by Block
-	Shadowed   bool          // a Shadow limit would have refused
-	Degraded   bool          // Redis did not answer and the failure mode decided
-	Parts      []Decision    // AllowAll: one for each request, in order
-
-	receipt receipt
+// sleep returns early, with an error, if ctx ends or the limiter is closed.
+func (l *Limiter) sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-l.open.Done():
+		return ErrClosed
+	}
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"hash/maphash"
 	"slices"
+	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
+	"github.com/redislimit/redislimit/internal/engine/cache"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
@@ -26,69 +26,93 @@ func WithRememberedRefusals(maxAge time.Duration) Option {
 	}
 }
 
-// A refusal is the answers to a refused call.
+// refusals is the layer that repeats refusals.
+type refusals struct {
+	limiter *Limiter
+	calls   *cache.Cache[uint64, *refusal] // by a hash of the call's states
+	seed    maphash.Seed
+	// changes counts this replica's changes to each state. States that share a counter only cost a trip.
+	changes [4096]atomic.Uint64
+}
+
+// A refusal is a refused call, and its results.
 type refusal struct {
-	verb              script.Verb
-	parts             []part
-	answered, expires time.Duration // the limiter's age
+	verb     script.Verb
+	reqs     []request
+	results  []result
+	changes  uint64        // to its states, before it left
+	answered time.Duration // the limiter's age
 }
 
-// A keyCache holds something for the calls that were made most recently. Calls may share an entry's
-// place, so its user checks that an entry is the one it wants.
-type keyCache[V any] struct {
-	*lru.Cache[uint64, V]
-	seed maphash.Seed
-}
-
-func newKeyCache[V any](size int) *keyCache[V] {
-	cache, _ := lru.New[uint64, V](size) // fails only for a size below 1
-	return &keyCache[V]{cache, maphash.MakeSeed()}
-}
-
-func (c *keyCache[V]) placeOf(parts []part) (place uint64) {
-	for i := range parts {
-		place = place*31 + maphash.String(c.seed, parts[i].tag)*31 + maphash.String(c.seed, parts[i].limit.name)
+func newRefusals(l *Limiter) *refusals {
+	if l.refusalAge == 0 {
+		return nil
 	}
-	return place
+	return &refusals{limiter: l, calls: cache.New[uint64, *refusal](l.maxKeys, l.age, nil), seed: maphash.MakeSeed()}
 }
 
-// decideOrRecall is decide, for a call whose refusal may be remembered.
-func (l *Limiter) decideOrRecall(ctx context.Context, op *operation, parts []part) error {
-	if l.refusals == nil || op.verb == script.Look || op.permit != 0 {
-		return l.decide(ctx, op, parts)
+func (r *refusals) run(ctx context.Context, op operation, reqs []request, results []result) error {
+	l := r.limiter
+	if op.verb >= script.Force && op.verb <= script.Reset {
+		// Counting before and after catches the refusals that are on their way meanwhile.
+		r.count(reqs, 1)
+		defer r.count(reqs, 1)
 	}
-	place, asked := l.refusals.placeOf(parts), l.age()
-	if r, ok := l.refusals.Get(place); ok && asked < r.expires && r.isFor(op.verb, parts) {
-		copy(parts, r.parts)
-		for i := range parts {
-			parts[i].age = max(asked-r.answered, 0)
+	if op.verb > script.TakeUpTo || op.noPenalty || op.permit != 0 {
+		return l.decide(ctx, op, reqs, results)
+	}
+
+	id, changes := r.count(reqs, 0)
+	asked := l.age()
+	if known, ok := r.calls.Get(id, asked); ok && known.changes == changes && known.isFor(op.verb, reqs) {
+		for i := range copy(results, known.results) {
+			results[i].age = max(asked-known.answered, 0)
 		}
 		return nil
 	}
-
-	if err := l.decide(ctx, op, parts); err != nil || allPass(parts) {
+	if err := l.decide(ctx, op, reqs, results); err != nil || allPass(reqs, results) {
 		return err
 	}
+
 	var wait time.Duration
-	for i := range parts {
-		p := &parts[i]
+	known := &refusal{op.verb, make([]request, len(reqs)), make([]result, len(reqs)), changes, l.age()}
+	for i := range reqs {
+		needed := reqs[i].cost
+		if op.verb == script.TakeUpTo {
+			needed = 1
+		}
 		var d Decision
-		if l.explain(&d, p, p.least(op.verb)); d.Degraded {
+		if l.explain(&d, &reqs[i], &results[i], needed); d.Degraded {
 			return nil
 		}
-		if !p.passes() {
-			wait = max(wait, d.RetryAfter)
-		}
+		known.reqs[i], known.results[i], wait = reqs[i].detached(), results[i], max(wait, d.RetryAfter)
 	}
 	// The wait is counted from before the call left, so that it ends no later than in Redis.
-	r := &refusal{op.verb, make([]part, len(parts)), l.age(), asked + min(wait, l.refusalAge)}
-	copy(r.parts, parts)
-	l.refusals.Add(place, r)
+	r.calls.Put(id, known, asked+min(wait, l.refusalAge))
 	return nil
 }
 
-func (r *refusal) isFor(verb script.Verb, parts []part) bool {
-	return r.verb == verb && slices.EqualFunc(r.parts, parts, func(a, b part) bool {
+// count adds to the changes of the requests' states. It returns a hash of the states, and all their changes.
+func (r *refusals) count(reqs []request, add uint64) (id, changes uint64) {
+	for i := range reqs {
+		hash := maphash.String(r.seed, reqs[i].tag)*31 + maphash.String(r.seed, reqs[i].limit.name)
+		counter := &r.changes[hash%uint64(len(r.changes))]
+		if add > 0 {
+			counter.Add(add)
+		}
+		id, changes = id*31+hash, changes+counter.Load()
+	}
+	return id, changes
+}
+
+func (r *refusal) isFor(verb script.Verb, reqs []request) bool {
+	return r.verb == verb && slices.EqualFunc(r.reqs, reqs, func(a, b request) bool {
 		return a.tag == b.tag && a.cost == b.cost && a.limit == b.limit
 	})
+}
+
+func (r *refusals) close() {
+	if r != nil {
+		r.calls.Close()
+	}
 }

@@ -64,88 +64,78 @@ func checkSettlement(d *Decision, cost int64) error {
 
 // settle settles one request, where it was charged.
 func (d *Decision) settle(ctx context.Context, cost int64) error {
-	l, site, ledger := d.receipt.owner, d.receipt.site, d.receipt.open()
+	l, ledger := d.receipt.owner, d.receipt.open()
 	ledger.mu.Lock()
 	defer ledger.mu.Unlock()
-	if ledger.cost != cost && site.hasState() {
-		parts := [1]part{{tag: script.Tag(d.Key), limit: d.Limit, site: site}}
-		p := &parts[0]
-		if site == inLocal {
-			p.limit = cmp.Or(d.Limit.mode, l.mode).share(d.Limit)
+	if ledger.cost != cost && d.receipt.site.hasState() {
+		var req request
+		l.prepare(&req, d.Key, &d.Limit, 0)
+		req.site = d.receipt.site
+		res := l.correct(ctx, req, ledger, cost)
+		if res.err != nil {
+			return res.err
 		}
-		l.correct(ctx, parts[:], ledger, cost)
-		if p.err == nil && p.answer.At == 0 { // there was nothing to change, but d is to be updated
-			l.ask(ctx, &operation{verb: script.Look}, parts[:], p.site)
-		}
-		if l.refusals != nil {
-			l.refusals.Remove(l.refusals.placeOf(parts[:]))
-		}
-		switch {
-		case p.err != nil && !d.Limit.shadow:
-			return p.err
-		case p.err == nil:
+		if res.site.hasState() {
 			var now Decision
-			l.explain(&now, p, 0)
-			d.At, d.Remaining, d.ResetAfter = now.At, now.Remaining, now.ResetAfter
+			l.explain(&now, &req, &res, 0)
+			d.At, d.Remaining, d.RefillAfter, d.ResetAfter = now.At, now.Remaining, now.RefillAfter, now.ResetAfter
 		}
 	}
 	ledger.cost, d.Cost = cost, cost
 	return nil
 }
 
-// correct charges or refunds the one part until a ledger's charges add up to cost. A correction that may
-// have run counts as done, so that a retry doesn't repeat it.
-func (l *Limiter) correct(ctx context.Context, parts []part, ledger *ledger, cost int64) {
-	p, standing := &parts[0], int64(0)
+// correct charges or refunds a key until a ledger's charges add up to cost, and returns the last result.
+// A correction that may have run counts as done, so that a retry doesn't repeat it.
+func (l *Limiter) correct(ctx context.Context, req request, ledger *ledger, cost int64) (res result) {
+	var standing int64
 	for _, c := range ledger.charges {
 		standing += c.units
 	}
 	ledger.cost = -1 // unknown, should this stop half-way
 
 	if cost > standing {
-		p.cost = cost - standing
-		l.ask(ctx, &operation{verb: script.Force}, parts, p.site)
-		var counted int64 // less than the cost where a debt saturates
-		if p.err == nil {
-			counted = p.answer.Granted
-			ledger.charges = append(ledger.charges, chargeOf(p, counted))
+		req.cost = cost - standing
+		res = l.runCorrection(ctx, script.Force, req)
+		counted := res.answer.Units // less than the cost where a debt saturates
+		ledger.charges = append(ledger.charges, chargeOf(&req, &res, counted))
+		if (res.err == nil || res.mayHaveRun) && counted < req.cost {
+			ledger.charges = append(ledger.charges, charge{units: req.cost - counted})
 		}
-		if (p.err == nil || p.mayHaveRun) && counted < p.cost {
-			ledger.charges = append(ledger.charges, charge{units: p.cost - counted})
-		}
-		return
+		return res
 	}
 	// The latest charge goes first, as it is the likeliest to count still.
-	for i := len(ledger.charges) - 1; standing > cost && p.err == nil; i-- {
+	for i := len(ledger.charges) - 1; standing > cost && res.err == nil; i-- {
 		units := min(ledger.charges[i].units, standing-cost)
-		l.refund(ctx, parts, &ledger.charges[i], units, false)
-		standing -= units
+		res, standing = l.refund(ctx, req, &ledger.charges[i], units), standing-units
 	}
+	if res.err == nil && res.site == inShared && res.answer.At == 0 { // nothing went back, but the numbers are wanted
+		res = l.runCorrection(ctx, script.Look, req)
+	}
+	return res
 }
 
-// refund asks the one part's key to give back units of a charge. A booked one goes back only if no later
-// call was given its time by it.
-func (l *Limiter) refund(ctx context.Context, parts []part, c *charge, units int64, booked bool) {
-	p := &parts[0]
-	if units == 0 || c.at == 0 {
-		c.units -= units
-		return
+// refund asks a key to give back units of a charge.
+func (l *Limiter) refund(ctx context.Context, req request, c *charge, units int64) (res result) {
+	if a, ok := req.limit.algorithm.(refunder); ok && units > 0 && c.at != 0 {
+		if c.returned == nil {
+			c.returned = new(atomic.Int64)
+		}
+		req.cost, req.args = units, a.refundArgs(req.specAt(req.site), *c, c.returned.Add(units)-units)
+		if res = l.runCorrection(ctx, script.Refund, req); !res.charged() && !res.mayHaveRun {
+			c.returned.Add(-units)
+		}
 	}
-	if c.returned == nil {
-		c.returned = new(atomic.Int64)
-	}
-	var latestOnly int64
-	if booked || p.limit.isPaced() {
-		latestOnly = 1
-	}
-	p.cost = units
-	returned := c.returned.Add(units) - units
-	args := [...]int64{c.epoch, c.at, c.report[0], c.report[1], c.report[2], c.report[3], c.report[4], c.units, returned, latestOnly}
-	l.ask(ctx, &operation{verb: script.Refund, args: args[:]}, parts, p.site)
-	if p.answer.Granted == 0 && !p.mayHaveRun {
-		c.returned.Add(-units)
-	}
-	if p.err == nil || p.mayHaveRun {
+	if res.err == nil || res.mayHaveRun {
 		c.units -= units
 	}
+	res.answer.Units = 0
+	return res
+}
+
+func (l *Limiter) runCorrection(ctx context.Context, verb script.Verb, req request) result {
+	var results [1]result
+	req.limit.outdated = true
+	_ = l.run(ctx, operation{verb: verb, fallback: onlyShadows}, []request{req}, results[:]) // the result has the error
+	return results[0]
 }

@@ -12,6 +12,8 @@ import (
 const (
 	longestLog = 1_000_000
 	mostSlots  = 1000
+	// deepestRefund is how many entries a refund may have to move, from the nearer end of a log.
+	deepestRefund = 5000
 
 	// The bytes of an entry's running total: room for 16 times the largest n, and more.
 	logTotalWidth    = 3
@@ -31,7 +33,54 @@ func SlidingWindow(name string, n int64, window, precision time.Duration) Limit 
 	return Limit{algorithm: slidingWindow{}, name: name, spec: spec{n: n, max: n, per: window, precision: precision}}
 }
 
-type slidingLog struct{}
+// The kinds of a [SlidingLog] and a [SlidingWindow].
+const (
+	AlgorithmSlidingLog    Algorithm = "sliding_log"
+	AlgorithmSlidingWindow Algorithm = "sliding_window"
+)
+
+var slidingFile = &script.File{Name: "sliding"}
+
+// sliding is what the log and the window have in common.
+type sliding struct{}
+
+// slidingRule gives an entry's end just the bytes that tell apart all the entries that can count at once.
+func slidingRule(state script.State, step, hold, totalWidth int64) script.Rule {
+	endWidth := int64(bits.Len64(uint64(hold/step+1))+7) / 8
+	return script.Rule{File: slidingFile, State: state, Numbers: [4]int64{step, hold, endWidth, totalWidth}}
+}
+
+func (sliding) explain(l spec, at int64, r script.Report, cost int64) outlook {
+	used, lastEnds, fits, refills := r[0], r[1], r[2], r[3]
+	o := outlook{used: used, room: l.max - used, untilRefill: until(at, refills), untilEmpty: until(at, lastEnds)}
+	if cost > o.room {
+		o.untilFits = until(at, fits)
+	}
+	return o
+}
+
+func (sliding) refundArgs(_ spec, c charge, _ int64) []int64 {
+	ends := c.report[1]
+	return []int64{c.epoch, ends, deepestRefund}
+}
+
+// work counts the entries that a refund may have to rewrite, and those that a first block has to move.
+func (sliding) work(l spec, verb script.Verb) int {
+	const rewrittenPerKey, movedPerKey = 100, 4000
+	entries := l.max
+	if l.precision > 0 {
+		entries = min(entries, mostSlots)
+	}
+	switch verb {
+	case script.Refund:
+		return int(min(entries/2, deepestRefund) / rewrittenPerKey)
+	case script.Block, script.Unblock:
+		return int(entries / movedPerKey)
+	}
+	return 0
+}
+
+type slidingLog struct{ sliding }
 
 func (slidingLog) id() Algorithm { return AlgorithmSlidingLog }
 
@@ -41,22 +90,16 @@ func (slidingLog) validate(l spec) error {
 	return cmp.Or(checkCount("n", l.n, 0, longestLog), checkPeriod("window", l.per, shortestPeriod))
 }
 
-func (slidingLog) fill(rule *script.Rule, l spec) {
+func (slidingLog) resize(_ spec, n, _ int64) (int64, int64) {
+	return min(n, longestLog), min(n, longestLog)
+}
+
+func (slidingLog) rule(l spec) script.Rule {
 	window := micros(l.per)
-	rule.State.Code, rule.State.Period = "s", window
-	fillSliding(rule, 1, window, logTotalWidth)
+	return slidingRule(script.State{Code: "s", Period: window}, 1, window, logTotalWidth)
 }
 
-func (slidingLog) explain(l spec, a script.Answer, cost int64) outlook {
-	used, lastEnds, fits := a.Report[0], a.Report[1], a.Report[2]
-	o := outlook{used: used, untilEmpty: until(a.At, lastEnds)}
-	if used+cost > l.max {
-		o.untilFits = until(a.At, fits)
-	}
-	return o
-}
-
-type slidingWindow struct{ slidingLog }
+type slidingWindow struct{ sliding }
 
 func (slidingWindow) id() Algorithm { return AlgorithmSlidingWindow }
 
@@ -73,14 +116,7 @@ func (slidingWindow) validate(l spec) error {
 	return nil
 }
 
-func (slidingWindow) fill(rule *script.Rule, l spec) {
+func (slidingWindow) rule(l spec) script.Rule {
 	window, slot := micros(l.per), micros(l.precision)
-	rule.State.Code, rule.State.Period, rule.State.Precision = "w", window, slot
-	fillSliding(rule, slot, window+slot, windowTotalWidth)
-}
-
-// fillSliding gives an entry's end just the bytes that tell apart all the entries that can count at once.
-func fillSliding(rule *script.Rule, step, hold, totalWidth int64) {
-	endWidth := int64(bits.Len64(uint64(hold/step+1))+7) / 8
-	rule.File, rule.Numbers = script.Sliding, [4]int64{step, hold, endWidth, totalWidth}
+	return slidingRule(script.State{Code: "w", Period: window, Precision: slot}, slot, window+slot, windowTotalWidth)
 }

@@ -15,6 +15,11 @@ func TokenBucket(name string, n int64, per time.Duration, burst int64) Limit {
 	return Limit{algorithm: tokenBucket{}, name: name, spec: spec{n: n, max: burst, per: per}}
 }
 
+// AlgorithmTokenBucket is the kind of a [TokenBucket].
+const AlgorithmTokenBucket Algorithm = "token_bucket"
+
+var bucketFile = &script.File{Name: "tokenbucket", ShortString: true}
+
 type tokenBucket struct{}
 
 func (tokenBucket) id() Algorithm { return AlgorithmTokenBucket }
@@ -28,37 +33,66 @@ func validateBucket(l spec, size string) error {
 	if err != nil || l.n <= 0 {
 		return err
 	}
-	// max * per <= century * n, in 128 bits.
-	high, low := bits.Mul64(uint64(l.max), uint64(micros(l.per)))
-	mostHigh, mostLow := bits.Mul64(uint64(micros(century)), uint64(l.n))
-	if high > mostHigh || high == mostHigh && low > mostLow {
+	if l.max > drainable(l.n, l.per) {
 		return fmt.Errorf("%s is %d, want one that drains within 100 years at %s", size, l.max, l.rate())
 	}
 	return nil
 }
 
-func (tokenBucket) fill(rule *script.Rule, l spec) { fillBucket(rule, l, "t") }
+func drainable(n int64, per time.Duration) int64 { return mulDiv(micros(century), n, 0, micros(per)) }
 
-func fillBucket(rule *script.Rule, l spec, code string) {
-	per := micros(l.per)
-	rule.File, rule.State.Code, rule.State.Period = script.Bucket, code, per
-	// A suspended bucket can still be blocked or reset, and the script divides by its rate.
-	rule.Numbers[0], rule.Numbers[1] = max(l.n, 1), per
+func (tokenBucket) resize(l spec, n, burst int64) (int64, int64) {
+	if burst == 0 {
+		burst = mulDiv(max(l.max, 0), n, l.n-1, l.n)
+	}
+	return n, clamp(burst, 1, min(drainable(n, max(l.per, shortestPeriod)), mostUnits))
 }
 
-// keepsRate is the place in a bucket's rule of the flag that leaves the stored rate as it is.
-const keepsRate = 2
+func (tokenBucket) rule(l spec) script.Rule { return bucketRule(l, "t") }
 
-func (tokenBucket) explain(l spec, a script.Answer, cost int64) outlook {
-	b := bucketIn(l, &a)
-	return outlook{used: b.whole + min(b.fraction, 1), untilFits: b.untilLevel(l.max - cost), untilEmpty: b.untilLevel(0)}
+func bucketRule(l spec, code string) script.Rule {
+	// A suspended bucket can still be blocked or reset, and the script divides by its rate.
+	rate, per, keepsRate := max(l.n, 1), micros(l.per), flag(l.outdated)
+	return script.Rule{File: bucketFile, State: script.State{Code: code, Period: per}, Numbers: [4]int64{rate, per, keepsRate}}
+}
+
+func (tokenBucket) explain(l spec, _ int64, r script.Report, cost int64) outlook {
+	b := bucketIn(l, &r)
+	used := b.whole + min(b.fraction, 1)
+	return outlook{
+		used: used, room: l.max - used,
+		untilFits: b.untilLevel(l.max - cost), untilRefill: b.untilLevel(max(min(used, l.max)-1, 0)), untilEmpty: b.untilLevel(0),
+	}
+}
+
+func (tokenBucket) refundArgs(l spec, c charge, returned int64) []int64 {
+	b, given, givenFraction := bucketIn(l, &c.report), c.report[3], c.report[4]
+	standing, latestOnly := c.units, flag(c.hasTurn)
+	return []int64{c.epoch, c.at, b.whole, b.fraction, b.rate, given, givenFraction, standing, returned, latestOnly}
+}
+
+// leaseFor keeps a lease's term so short that at most a share of the burst drains in it.
+func (tokenBucket) leaseFor(l spec, maxAge time.Duration) (script.Verb, []int64) {
+	share := bucket{whole: l.max / leaseShare, rate: l.n, per: micros(l.per)}
+	return script.Lease, []int64{micros(min(maxAge, share.untilLevel(0)))}
+}
+
+func (tokenBucket) leaseTerm(_ int64, _ script.Report, args []int64) time.Duration {
+	return time.Duration(args[0]) * time.Microsecond
+}
+
+// turnLevel is the burst, since a call may go as soon as it fits.
+func (tokenBucket) turnLevel(l spec, _ int64) int64 { return l.max }
+
+func (tokenBucket) untilLevel(l spec, r script.Report, level int64) time.Duration {
+	return bucketIn(l, &r).untilLevel(level)
 }
 
 // A bucket holds whole + fraction/per units, and drains rate units in every per µs.
 type bucket struct{ whole, fraction, rate, per int64 }
 
-func bucketIn(l spec, a *script.Answer) bucket {
-	return bucket{whole: a.Report[0], fraction: a.Report[1], rate: cmp.Or(a.Report[2], l.n, 1), per: micros(l.per)}
+func bucketIn(l spec, r *script.Report) bucket {
+	return bucket{whole: r[0], fraction: r[1], rate: cmp.Or(r[2], l.n, 1), per: micros(l.per)}
 }
 
 // untilLevel is how long the bucket takes to drain to a level, rounded up.
@@ -66,23 +100,17 @@ func (b bucket) untilLevel(level int64) time.Duration {
 	if b.whole < level {
 		return 0
 	}
-	wait, _ := mulDiv(b.whole-level, b.per, b.fraction+b.rate-1, b.rate)
-	return time.Duration(min(wait, micros(century))) * time.Microsecond
+	return time.Duration(min(mulDiv(b.whole-level, b.per, b.fraction+b.rate-1, b.rate), micros(century))) * time.Microsecond
 }
 
-// drainedIn is what a limit's bucket drains in d.
-func drainedIn(l spec, d time.Duration) (whole, fraction int64) {
-	return mulDiv(d.Microseconds(), l.n, 0, micros(l.per))
-}
-
-// mulDiv is (a*b + c) / d and its remainder, in 128 bits. The quotient saturates at 2^62.
-func mulDiv(a, b, c, d int64) (quotient, remainder int64) {
+// mulDiv is (a*b + c) / d, in 128 bits. It saturates at 2^62.
+func mulDiv(a, b, c, d int64) int64 {
 	const most = 1 << 62
 	high, low := bits.Mul64(uint64(a), uint64(b))
 	low, carry := bits.Add64(low, uint64(c), 0)
 	if high += carry; high >= uint64(d) {
-		return most, 0
+		return most
 	}
-	q, r := bits.Div64(high, low, uint64(d))
-	return int64(min(q, most)), int64(r)
+	quotient, _ := bits.Div64(high, low, uint64(d))
+	return int64(min(quotient, most))
 }

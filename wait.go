@@ -18,7 +18,7 @@ func (l *Limiter) Wait(ctx context.Context, key string, limit Limit) (Decision, 
 }
 
 // WaitN blocks until n units are admitted and any Delay is over. It starts no penalty, and obeys a block
-// that begins while it sleeps. Only a suspended limit, whose n is 0, makes it return a refusal.
+// that begins while it sleeps. A suspended limit, whose n is 0, gives [ErrSuspended].
 //
 // A bucket books each waiter's turn up to a minute ahead, so waiters on all replicas go in order of
 // arrival. Under a window they sleep until there is room, and try again.
@@ -28,20 +28,17 @@ func (l *Limiter) Wait(ctx context.Context, key string, limit Limit) (Decision, 
 func (l *Limiter) WaitN(ctx context.Context, key string, limit Limit, n int64) (d Decision, err error) {
 	defer l.observe(ctx, "wait", l.started(), &d, &err)
 	d.Key, d.Limit = key, limit
-	var asked part
-	if err := cmp.Or(l.admit(ctx, &asked, key, &limit, n), asked.checkRate("Wait"), asked.checkSize()); err != nil {
+	var reqs [1]request
+	req := &reqs[0]
+	if err := cmp.Or(l.validate(ctx, req, key, &d.Limit, n), req.checkRate("Wait"), req.checkSize()); err != nil {
 		return d, err
 	}
-	if n == 0 || asked.site == offhand {
-		err = l.take(ctx, script.Take, &d, n)
-		return d, err
-	}
-
 	for {
-		parts := [1]part{asked}
-		pause, err := l.tryTurn(ctx, &d, parts[:])
+		var results [1]result
+		d = Decision{Key: d.Key, Limit: d.Limit}
+		pause, err := l.tryTurn(ctx, &d, reqs[:], results[:])
 		if err == nil && d.Allowed {
-			l.bill(&d, &parts[0], n)
+			l.bill(&d, req, &results[0], n)
 			return d, nil
 		}
 		if err == nil {
@@ -54,87 +51,59 @@ func (l *Limiter) WaitN(ctx context.Context, key string, limit Limit, n int64) (
 	}
 }
 
-// tryTurn makes one attempt to get the one part admitted. If that fails, it says when to make the next.
-func (l *Limiter) tryTurn(ctx context.Context, d *Decision, parts []part) (pause time.Duration, err error) {
-	p := &parts[0]
-	op := &operation{verb: script.Take, lenient: true}
-	if p.limit.isBucket() && !p.limit.shadow {
-		*op = operation{verb: script.Book, patience: patience(ctx), undo: ctx.Done() != nil}
+// tryTurn makes one attempt to get the one request admitted. If that fails, it says when to make the next.
+func (l *Limiter) tryTurn(ctx context.Context, d *Decision, reqs []request, results []result) (pause time.Duration, err error) {
+	req, res, op := &reqs[0], &results[0], operation{verb: script.Take, noPenalty: true}
+	b, books := req.limit.algorithm.(booker)
+	if req.cost == 0 {
+		op.verb = script.Look
+	} else if books && !req.limit.shadow {
+		op.verb, op.undo = script.Book, ctx.Done() != nil
+		req.args = []int64{min(longestBooking, patience(ctx)).Microseconds(), b.turnLevel(req.limit.spec, req.cost)}
 	}
-	*d = Decision{Key: d.Key, Limit: d.Limit}
-	if err := l.decide(ctx, op, parts); err != nil {
+	if err := l.run(ctx, op, reqs, results); err != nil {
 		return 0, err
 	}
-	l.explain(d, p, p.cost)
-	d.excuse()
-
-	switch {
-	case op.verb != script.Book || p.site == waved:
+	if l.explain(d, req, res, req.cost); req.limit.isSuspended() && !d.Allowed {
+		return 0, ErrSuspended
+	}
+	if op.verb != script.Book || !res.site.hasState() {
 		return d.RetryAfter, inTime(ctx, d.RetryAfter)
-	case p.charged:
-		return 0, l.awaitTurn(ctx, d, op, parts)
 	}
-	d.Allowed = false
-	wait := d.RetryAfter
-	if p.limit.isPaced() {
-		wait = max(wait, turn(p.limit.spec, &p.answer, 0))
+	spec := req.specAt(res.site)
+	turn := b.untilLevel(spec, res.answer.Report, b.turnLevel(spec, req.cost)-req.cost+res.answer.Units)
+	if res.charged() {
+		d.Delay = 0
+		return 0, l.awaitTurn(ctx, d, turn, reqs, results)
 	}
-	if pause = d.RetryAfter - longestBooking; pause <= 0 || d.Blocked {
+	if d.Allowed, pause = false, turn-longestBooking; pause <= 0 || d.Blocked {
 		pause = max(d.RetryAfter, time.Millisecond)
 	}
-	return pause, inTime(ctx, wait)
+	return pause, inTime(ctx, max(turn, d.RetryAfter))
 }
 
 // awaitTurn sleeps until a booked turn. It gives the turn up if the caller leaves or a block has begun.
-func (l *Limiter) awaitTurn(ctx context.Context, d *Decision, booking *operation, parts []part) error {
-	p := &parts[0]
-	wait := max(d.Delay, bucketIn(p.limit.spec, &p.answer).untilLevel(p.limit.max))
-	d.Delay = 0
-	if wait == 0 {
+func (l *Limiter) awaitTurn(ctx context.Context, d *Decision, turn time.Duration, reqs []request, results []result) error {
+	if turn == 0 {
 		return nil
 	}
-	err := inTime(ctx, wait)
+	err := l.sleep(ctx, turn)
 	if err == nil {
-		err = l.sleep(ctx, wait)
-	}
-	if err == nil {
-		look := [1]part{*p}
-		l.ask(ctx, &operation{verb: script.Look}, look[:], p.site)
-		if look[0].err != nil && ctx.Err() == nil {
+		look, looked := reqs[0], make([]result, 1)
+		look.site = results[0].site
+		if l.run(ctx, operation{verb: script.Look, fallback: noFallback}, []request{look}, looked) != nil && ctx.Err() == nil {
 			return nil // the turn is paid for, whatever has become of Redis
 		}
 		if err = ctx.Err(); err == nil {
-			now := Decision{Key: d.Key, Limit: d.Limit}
-			l.explain(&now, &look[0], 0)
-			if *d = now; !d.Blocked {
+			*d = Decision{Key: d.Key, Limit: d.Limit}
+			if l.explain(d, &look, &looked[0], 0); !d.Blocked {
 				d.Allowed, d.RetryAfter = true, 0
 				return nil
 			}
 		}
 	}
-	// A cancelled caller waits a moment for this, so that its next call finds the units back.
-	grace, cancel := context.WithTimeout(context.Background(), min(l.timeout, 10*time.Millisecond))
-	defer cancel()
-	l.giveBack(grace, booking, parts)
+	l.giveBack(ctx, operation{verb: script.Book}, reqs, results)
 	return err
-}
-
-// bookingLevel is the highest level of a bucket at which a part can be booked: within longestBooking of
-// fitting, and with its turn within the caller's patience.
-func bookingLevel(p *part, patience time.Duration) (whole, fraction int64) {
-	const highest = 1 << 47 // leaves the stored level room for the cost
-	ahead := longestBooking
-	if !p.limit.isPaced() {
-		ahead = min(ahead, patience)
-	}
-	whole, fraction = drainedIn(p.limit.spec, ahead)
-	whole += p.limit.max - p.cost
-	if p.limit.isPaced() {
-		if w, f := drainedIn(p.limit.spec, patience); w < whole || w == whole && f < fraction {
-			whole, fraction = w, f
-		}
-	}
-	return min(whole, highest), fraction
 }
 
 // patience is how long ctx's caller can wait.
@@ -150,17 +119,4 @@ func inTime(ctx context.Context, wait time.Duration) error {
 		return fmt.Errorf("redislimit: a wait of %v would outlast the deadline: %w", wait, context.DeadlineExceeded)
 	}
 	return nil
-}
-
-func (l *Limiter) sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-l.open.Done():
-		return ErrClosed
-	}
 }

@@ -1,93 +1,80 @@
 -- Concurrency: permits that are held until they are released, or until their holder stops renewing them.
 --
--- Rule:   ttl.
--- Report: the permits held, and when the last of them runs out.
--- Stored: a sorted set. A permit is the member "<id>:<1, 2, ...>", scored by when it runs out. The
---         marks, if there are any, are a member with the score 0.
+-- Rule:     A call passes if the permits held plus its cost are at most max. A permit runs out `ttl` after
+--           it was taken or renewed. The verbs take, renew and release have the permit's id as their argument.
+-- From lib: now, admit, expiry, marks.
+-- Report:   the permits held, and when the last of them runs out.
+-- Stored:   a sorted set. A permit is the member "<id>:<1, 2, ...>", scored by when it runs out. The
+--           marks, if there are any, are a member with the score 0.
 
-local MOST_MENDED_AT_ONCE = '500'
-
-local algorithm = {}
-
-function configure(rule, lifetime)
-  rule.ttl = lifetime
-end
-
-function algorithm.read(key)
-  return fetch('ZRANGEBYSCORE', key, '0', '0')[1] or false
-end
-
-function algorithm.load(s, value)
+local function decide(request, key, value, ttl)
+  local MOST_MOVED, MOST_DROPPED = '200', '32' -- by one call, so that a large set can't hold Redis
   if value then
-    return false
+    return
   end
-  s.held, s.added, s.last = call('ZCOUNT', s.key, '(' .. integer(now), '+inf'), {}, now
-  if s.held > 0 then
-    local last = tonumber(call('ZREVRANGE', s.key, '0', '0', 'WITHSCORES')[2])
-    s.last = min(last, now + s.rule.ttl)
-    s.mended = s.mended or (last > s.last and 0) -- by how far only matters to refunds
+  local verb, present, ends = request.verb, string.format('%d', now), string.format('%d', now + ttl)
+
+  -- Refill.
+  local held, last = redis.call('ZCOUNT', key, '(' .. present, '+inf'), now
+  if held > 0 then
+    last = tonumber(redis.call('ZREVRANGE', key, '0', '0', 'WITHSCORES')[2])
+  end
+  local stepped = last > now + ttl
+
+  -- Compare. A renewal extends permits that are still held, and never makes one.
+  local units = admit(request, request.max - held)
+  local names = {}
+  for i = 1, (units > 0 or verb == 'renew' or verb == 'release') and request.cost or 0 do
+    names[i] = string.format('%d:%d', request.arguments[1], i)
+  end
+  if verb == 'release' then
+    held = math.max(held - redis.call('ZREM', key, unpack(names)), 0)
+  elseif verb == 'renew' then
+    units = tonumber(redis.call('ZSCORE', key, names[1]) or 0) > now and request.cost or 0
+  else
+    held = held + units
+  end
+
+  -- Store. ZADD goes first, because at maxmemory only a script's first write is refused.
+  last = (units > 0 or stepped) and now + ttl or last
+  if units > 0 or stepped and request.mayWrite and verb ~= 'release' then
+    for i = 1, units do
+      redis.call('ZADD', key, ends, names[i])
+    end
+    for _, name in ipairs(stepped and redis.call('ZRANGEBYSCORE', key, '(' .. ends, '+inf', 'LIMIT', '0', MOST_MOVED) or {}) do
+      redis.call('ZADD', key, ends, name)
+    end
+    local over = redis.call('ZRANGEBYSCORE', key, '(0', present, 'LIMIT', '0', MOST_DROPPED)
+    if over[1] then
+      redis.call('ZREM', key, unpack(over))
+    end
+    redis.call('PEXPIRE', key, marks().ttl(request, expiry(ttl)))
+  end
+  return units, last, held, last
+end
+
+local storage = {}
+
+function storage.read(_, key)
+  return redis.call('ZRANGEBYSCORE', key, '0', '0')[1] or false
+end
+
+-- The new marks go in before the old ones come out, so that the key never vanishes while its slot migrates.
+function storage.saveMarks(request, key, bytes, ttl)
+  local lapsed = request.marks.lapsed
+  if not lapsed then
+    redis.call('ZADD', key, '0', bytes)
+  end
+  redis.call('PEXPIRE', key, ttl)
+  if request.value and (lapsed or request.value ~= bytes) then
+    redis.call('ZREM', key, request.value)
   end
   return true
 end
 
-function algorithm.room(s)
-  return s.rule.max - s.held
+-- No refund can come for a permit, so nothing needs to stay behind.
+function storage.reset(_, key)
+  marks().delete(key)
 end
 
-local function member(id, i)
-  return format('%d:%d', id, i)
-end
-
-function algorithm.charge(s, units, id)
-  for i = 1, units do
-    s.added[#s.added + 1] = member(id, i)
-  end
-  s.held, s.last = s.held + units, now + s.rule.ttl
-  return units
-end
-
-function algorithm.report(s)
-  return s.held, s.last
-end
-
-function algorithm.store(s)
-  local key, ends = s.key, format('%d', now + s.rule.ttl)
-  local marks, marksLife = marksOf(s)
-  -- ZADD goes first: at maxmemory, only a script's first write is refused.
-  for _, name in ipairs(s.added) do
-    call('ZADD', key, ends, name)
-  end
-  if s.mended then
-    for _, name in ipairs(call('ZRANGEBYSCORE', key, '(' .. ends, '+inf', 'LIMIT', '0', MOST_MENDED_AT_ONCE)) do
-      call('ZADD', key, ends, name)
-    end
-  end
-  local remarked = s.marks and s.marks.changed
-  call('ZREMRANGEBYSCORE', key, remarked and '0' or '(0', integer(now))
-  if remarked and marks ~= '' then
-    call('ZADD', key, '0', marks)
-  end
-  call('PEXPIRE', key, ttl(max(s.last - now, marksLife)))
-end
-
--- No refund can come for a permit, so nothing needs fencing off.
-function algorithm.endsAt()
-  return now
-end
-
--- renew extends a holder's permits if they are still held, and never makes one.
-function algorithm.renew(s, units, id)
-  local ends = tonumber(call('ZSCORE', s.key, member(id, 1)) or 0)
-  if ends <= now then
-    return 0
-  end
-  s.held = s.held - units
-  return algorithm.charge(s, units, id)
-end
-
-function algorithm.release(s, units, id)
-  for i = 1, units do
-    call('ZREM', s.key, member(id, i))
-  end
-  return 0
-end
+return decide, storage

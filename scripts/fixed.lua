@@ -1,62 +1,68 @@
 -- The fixed window, and the quota, which is one with calendar periods.
 --
--- Rule:   window, and 1 if it opens at a key's first call. For a quota: 0, then the start and end of
---         the period that Go expects, and the end of the one after.
--- Report: the count, and the window's end.
--- Stored: the count and then the window's end, as one decimal number, which Redis keeps in 8 bytes
---         and INCRBY can charge. The end is 10 digits of seconds where every window ends on a whole
---         second, and otherwise 16 digits of microseconds.
+-- Rule:     A call passes if the window's count plus its cost is at most max. A window's numbers are its
+--           length, and 1 if it opens at a key's first call. A quota's are 0, the start and the end of
+--           the period that Go expects, and the end of the one after.
+-- From lib: now, admit, expiry, write, marks.
+-- Report:   the count, and the window's end.
+-- Stored:   the count and then the window's end, as one decimal number, which Redis keeps in 8 bytes and
+--           INCRBY can charge. The end is 10 digits of seconds where every window ends on a whole
+--           second, and otherwise 16 digits of microseconds.
 
-local MOST_UNITS = 2 ^ 52
+local function decide(request, key, value, window, start, finish, nextFinish)
+  local MOST_UNITS, fromFirst = 2 ^ 52, start == 1
 
-local function stampOf(ends, inSeconds)
-  return inSeconds and format('%010d', ends / 1e6) or format('%016d', ends)
-end
-
--- A window that opens now ends at rule.ends. One that ends after rule.latest shows a clock step.
-function configure(rule, window, a, b, c)
-  local ends, latest, inSeconds = a <= now and now < b and b, c, true
-  if window > 0 and a == 1 then
-    ends, latest, inSeconds = now + window, now + window, false
+  -- A window that opens now closes at `ends`. One that closes after `latest` shows a clock step.
+  local ends, latest, tick = finish, nextFinish, 1e6
+  if window == 0 and (now < start or now >= finish) then
+    error('WRONGPERIOD', 0)
+  elseif window > 0 and fromFirst then
+    ends, latest, tick = now + window, now + window, 1
   elseif window > 0 then
     ends = now - now % window + window
-    latest, inSeconds = ends + window, window % 1e6 == 0
+    latest, tick = ends + window, window % 1e6 == 0 and 1e6 or 1
   end
-  rule.ends, rule.latest, rule.inSeconds = ends, latest, inSeconds
-  rule.stamp = ends and stampOf(ends, inSeconds)
+
+  -- Refill.
+  local count, isOpen, stepped = 0, false, false
+  if value then
+    local storedCount, storedEnds = nil, tick == 1e6 and #value > 10 and #value <= 15 and tonumber(value)
+    if storedEnds then -- the usual value is short enough to be read as one number
+      storedCount, storedEnds = (storedEnds - storedEnds % 1e10) / 1e10, storedEnds % 1e10
+    else
+      local digits = tick == 1e6 and 10 or 16
+      storedCount, storedEnds = tonumber(string.sub(value, 1, -digits - 1)), tonumber(string.sub(value, -digits))
+    end
+    if not (storedCount and storedEnds and storedCount >= 0 and storedCount <= MOST_UNITS and storedCount % 1 + storedEnds % 1 == 0) then
+      return
+    elseif storedEnds * tick > latest then
+      -- The count stands for a whole window at least, so it can't end sooner than it would have.
+      count, ends, isOpen, stepped = storedCount, latest, true, true
+      marks().fence(request, storedEnds * tick)
+    elseif storedEnds * tick > now then
+      count, ends, isOpen = storedCount, storedEnds * tick, true
+    end
+  end
+
+  -- Compare.
+  local units, before = admit(request, request.max - count), count
+  if request.verb == 'refund' then
+    local most, chargedEnds = marks().refundable(request)
+    units = chargedEnds == ends and math.min(most, count) or 0
+    count = count - units
+  elseif units > 0 then
+    units = count + units > MOST_UNITS and MOST_UNITS - count or units
+    count = count + units
+  end
+
+  -- Store. INCRBY has 63 bits, and would go wrong on a count of 0 or behind marks.
+  if count > before and before > 0 and count < (tick == 1e6 and 9e8 or 900) and not request.marks then
+    local one = tick == 1e6 and '10000000000' or '10000000000000000'
+    redis.call('INCRBY', key, units == 1 and one or string.format('%d%s', units, string.sub(one, 2)))
+  elseif units > 0 or stepped and request.mayWrite then
+    write(request, key, string.format(tick == 1e6 and '%d%010d' or '%d%016d', count, ends / tick), expiry(ends - now))
+  end
+  return units, (isOpen or count > 0) and ends or now, count, ends
 end
 
--- load's third number is the stored count, or false. It returns nothing for a value that isn't a window.
-function load(rule, value)
-  local stamp = rule.stamp
-  if not value or not stamp then
-    return stamp, rule.max, 0, rule.ends, false
-  end
-  local count, storedStamp = tonumber(sub(value, 1, -#stamp - 1)), sub(value, -#stamp)
-  if not count or count < 0 or count > MOST_UNITS or count % 1 ~= 0 then
-    return
-  elseif storedStamp == stamp then
-    return true, rule.max - count, count, rule.ends, count
-  elseif string.find(storedStamp, '%D') then
-    return
-  end
-  local ends = tonumber(storedStamp) * (rule.inSeconds and 1e6 or 1)
-  if ends <= now then
-    return true, rule.max, 0, rule.ends, false
-  end
-  return ends <= rule.latest, rule.max - count, count, ends, count
-end
-
-local function text(rule, count, ends)
-  return (count == 1 and '1' or format('%d', count)) .. (ends == rule.ends and rule.stamp or stampOf(ends, rule.inSeconds))
-end
-
-function store(rule, key, value, count, ends, stored)
-  local inSeconds = rule.inSeconds
-  if stored and stored > 0 and count > stored and count < (inSeconds and 9e8 or 900) then -- INCRBY has 63 bits
-    local one = inSeconds and '10000000000' or '10000000000000000'
-    call('INCRBY', key, count == stored + 1 and one or integer(count - stored) .. sub(one, 2))
-  else
-    write(key, value, text(rule, count, ends), ends - now)
-  end
-end
+return decide

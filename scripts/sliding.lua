@@ -1,68 +1,124 @@
 -- The sliding log and the sliding window. Both are a queue of entries, oldest first, each of the units
 -- that stop counting at one time. A window has an entry for each slot, and a log for each microsecond.
 --
--- Rule:   units charged at t stop counting at t - t % step + hold. Then the widths of an entry's fields.
--- Report: the units that count, when the last of them stops, and when the refused cost will fit.
--- Stored: tag       1 byte, 0xC1
---         oldest    7 bytes: when the first entry ends
---         newest    7 bytes: when the last entry ends
---         skew      7 bytes: how far the entries' clock is ahead of Redis's, after it stepped back
---         expires   7 bytes: the TTL lasts at least until then
---         capacity  4 bytes: the ring's size in entries
---         head      4 bytes: the first entry's place in the ring
---         count     4 bytes: entries, the last of which is in this header alone
---         base      6 bytes: the running total before the first entry
---         used      6 bytes: the units of all entries
---         the ring: for each entry its end / step, and the running total of units, both wrapping round
+-- Rule:     Units charged at t stop counting at t - t % step + hold. A call passes if the units that still
+--           count plus its cost are at most max. The other two numbers are the widths of an entry's fields.
+-- From lib: now, struct, admit, expiry, write, marks.
+-- Report:   the units that count, when the last of them stops, when one more call will fit, and when
+--           there will next be more room.
+-- Stored:   tag       1 byte, 0xC1
+--           oldest    7 bytes: when the first entry ends
+--           newest    7 bytes: when the last entry ends
+--           skew      7 bytes: how far the entries' clock is ahead of Redis's, after it stepped back
+--           expires   7 bytes: the TTL lasts at least until then
+--           capacity  4 bytes: the ring's size in entries
+--           head      4 bytes: the first entry's place in the ring
+--           count     4 bytes: entries, the last of which is in this header alone
+--           base      6 bytes: the running total before the first entry
+--           used      6 bytes: the units of all entries
+--           the ring: for each entry its end / step, and the running total of units, both wrapping round
 --
 -- Running totals let a binary search drop any number of expired entries, reading only a few.
 
 local HEADER, TAG, HEADER_SIZE = '>BI7I7I7I7I4I4I4I6I6', 0xC1, 53
-local CHUNK_SIZE = 256
+local find, store, slowPath
 
-local algorithm = {}
+-- The key that is being decided: its header, the shape of its entries, and the piece that was read last.
+local log = {key = 0, offset = 0, chunk = 0, chunkAt = 0, step = 0, endWidth = 0, width = 0, layout = 0, endWrap = 0, totalWrap = 0,
+  oldest = 0, newest = 0, skew = 0, expires = 0, capacity = 0, head = 0, count = 0, base = 0, used = 0}
 
-function configure(rule, step, hold, endWidth, totalWidth)
-  rule.step, rule.hold, rule.width = step, hold, endWidth + totalWidth
-  rule.layout = '>I' .. sub('1234567', endWidth, endWidth) .. 'I' .. sub('1234567', totalWidth, totalWidth)
-  rule.endWrap, rule.totalWrap = 256 ^ endWidth, 256 ^ totalWidth
+-- drop forgets the oldest units, which leaves entry `first`, ending at `ends`, in front.
+local function drop(first, ends, units)
+  if first > 1 then
+    log.head, log.count = (log.head + first - 1) % log.capacity, log.count - first + 1
+  end
+  log.oldest, log.base, log.used = ends, (log.base + units) % log.totalWrap, log.used - units
 end
 
-function algorithm.read(key)
-  local value = fetch('GETRANGE', key, '0', '255') -- the first chunk
-  return value ~= '' and value
+local function decide(request, key, value, step, hold, endWidth, totalWidth)
+  local MOST_ENTRIES = 1.1e6
+  local log, tag = log, TAG
+  if value and #value < HEADER_SIZE then
+    return
+  elseif value then
+    tag, log.oldest, log.newest, log.skew, log.expires, log.capacity, log.head, log.count, log.base, log.used = struct.unpack(HEADER, value)
+    if tag ~= TAG or log.count == 0 or log.count > log.capacity + 1 then
+      return
+    end
+  end
+  log.key, log.offset, log.chunk, log.chunkAt, log.step = key, request.marks and request.marks.size or 0, value, 0, step
+  if log.endWidth ~= endWidth or log.width ~= endWidth + totalWidth then
+    log.endWidth, log.width, log.endWrap, log.totalWrap = endWidth, endWidth + totalWidth, 256 ^ endWidth, 256 ^ totalWidth
+    log.layout = string.format('>I%dI%d', endWidth, totalWidth)
+  end
+
+  -- Refill. After a clock step, the entries' clock goes on from the start of the newest one's slot.
+  local stepped = false
+  if not value or log.newest <= now + log.skew then
+    log.oldest, log.newest, log.skew, log.expires, log.capacity, log.head, log.count, log.base, log.used = 0, 0, 0, 0, 0, 0, 0, 0, 0
+  elseif log.newest - hold > now + log.skew then
+    marks().fence(request, log.newest - log.skew)
+    stepped, log.skew = true, log.newest - hold - now
+  elseif log.oldest <= now + log.skew then
+    drop(find(now + log.skew, 0))
+  end
+
+  -- Compare.
+  local units = admit(request, request.max - log.used)
+  if request.verb == 'refund' or request.verb == 'force' then
+    units = slowPath()[request.verb](request, units)
+  end
+
+  -- Store. Only a debt can make more than MOST_ENTRIES, and then the newest entry's units count for longer.
+  local entry = nil
+  if units > 0 and request.verb ~= 'refund' then
+    local ends = now + log.skew - (now + log.skew) % step + hold
+    if log.count == 0 then
+      log.oldest, log.count = ends, 1
+    elseif ends > log.newest and log.count < MOST_ENTRIES then
+      entry = struct.pack(log.layout, log.newest / step % log.endWrap, (log.base + log.used) % log.totalWrap)
+      log.count = log.count + 1
+    end
+    log.newest, log.used = ends, log.used + units
+  end
+  if units > 0 or stepped and request.mayWrite then
+    store(request, entry)
+  end
+
+  if log.count == 0 then
+    return units, now, 0, now
+  end
+  local excess, skew = log.used - request.max, log.skew
+  local fits = excess + request.cost > 1 and select(2, find(0, excess + request.cost - 1)) or log.oldest
+  local grows = excess > 0 and select(2, find(0, excess)) or log.oldest
+  return units, log.expires, log.used, log.newest - skew, fits - skew, grows - skew
 end
 
 -- slice finds size bytes of the ring. It returns a string and where in it they start.
-local function slice(s, place, size)
-  local at = HEADER_SIZE + place * s.rule.width
-  if at < s.chunkAt or at + size > s.chunkAt + #s.chunk then
-    local from = s.offset + at
-    s.chunk, s.chunkAt = call('GETRANGE', s.key, integer(from), integer(from + max(size, CHUNK_SIZE) - 1)), at
-    if #s.chunk < size then
-      damaged(s.key)
+local function slice(place, size)
+  local CHUNK_SIZE = 256
+  local at = HEADER_SIZE + place * log.width
+  if at < log.chunkAt or at + size > log.chunkAt + #log.chunk then
+    local from = log.offset + at
+    local to = from + (size > CHUNK_SIZE and size or CHUNK_SIZE) - 1
+    log.chunk, log.chunkAt = redis.call('GETRANGE', log.key, string.format('%d', from), string.format('%d', to)), at
+    if #log.chunk < size then
+      error('DAMAGED', 0)
     end
   end
-  return s.chunk, at - s.chunkAt + 1
-end
-
--- entry returns when the i-th entry ends, and the units in it and before it. It is not for the last.
-local function entry(s, i)
-  local rule = s.rule
-  if s.previous and i == s.count - 1 then
-    return s.previous, (s.previousTotal - s.base) % rule.totalWrap
-  end
-  local ends, total = decode(rule.layout, slice(s, (s.head + i - 1) % s.capacity, rule.width))
-  return s.newest - (s.newest / rule.step - ends) % rule.endWrap * rule.step, (total - s.base) % rule.totalWrap
+  return log.chunk, at - log.chunkAt + 1
 end
 
 -- find returns the first entry that ends after time and brings the units past `units`, or else the
 -- last: its index, its end, the units before it, and the units through it. It is quickest near the front.
-local function find(s, time, units)
-  local low, high, ends, before, through = 0, s.count, s.newest, 0, s.used
+function find(time, units)
+  local log = log
+  local low, high, ends, before, through = 0, log.count, log.newest, 0, log.used
   while high - low > 1 do
-    local i = low == 0 and 1 or min(low * 2, floor((low + high) / 2))
-    local entryEnds, entryThrough = entry(s, i)
+    local i = low == 0 and 1 or math.min(low * 2, math.floor((low + high) / 2))
+    local slot, total = struct.unpack(log.layout, slice((log.head + i - 1) % log.capacity, log.width))
+    local entryEnds = log.newest - (log.newest / log.step - slot) % log.endWrap * log.step
+    local entryThrough = (total - log.base) % log.totalWrap
     if entryEnds > time and entryThrough > units then
       high, ends, through = i, entryEnds, entryThrough
     else
@@ -72,196 +128,177 @@ local function find(s, time, units)
   return high, ends, before, through
 end
 
--- drop forgets the oldest units, which leaves entry `first`, ending at `ends`, in front.
-local function drop(s, first, ends, units)
-  if first > 1 then
-    s.head, s.count = (s.head + first - 1) % max(s.capacity, 1), s.count - first + 1
+-- store writes the header, and puts the entry that was the newest into the ring.
+function store(request, entry)
+  local log = log
+  local inRing, life, ring = log.count - 1, log.newest - log.skew - now, nil
+  if log.count == 0 then
+    return marks().empty(request, log.key)
+  elseif inRing == 0 and (log.expires == 0 or log.capacity > 8) then
+    log.capacity, log.head, ring = 0, 0, ''
+  elseif inRing > log.capacity or inRing * 2 + 8 < log.capacity then
+    ring = slowPath().resize(entry)
   end
-  s.oldest, s.base, s.used = ends, (s.base + units) % s.rule.totalWrap, s.used - units
+  local renew = ring or log.expires < now + life
+  if renew then
+    log.expires = expiry(life)
+  end
+
+  local header = struct.pack(HEADER, TAG, log.oldest, log.newest, log.skew, log.expires, log.capacity, log.head, log.count, log.base, log.used)
+  log.chunk = ''
+  if ring then
+    write(request, log.key, header .. ring, log.expires)
+    log.offset = request.marks and request.marks.size or 0
+    return
+  end
+  redis.call('SETRANGE', log.key, log.offset == 0 and '0' or tostring(log.offset), header)
+  if entry then
+    local at = log.offset + HEADER_SIZE + (log.head + inRing - 1) % log.capacity * log.width
+    redis.call('SETRANGE', log.key, string.format('%d', at), entry)
+  end
+  if renew then
+    redis.call('PEXPIRE', log.key, marks().ttl(request, log.expires))
+  end
 end
 
-local function empty(s)
-  s.oldest, s.newest, s.skew, s.expires = 0, 0, 0, 0
-  s.capacity, s.head, s.count, s.base, s.used = 0, 0, 0, 0, 0
-  return true
-end
-
-function algorithm.load(s, value)
-  s.chunk, s.chunkAt, s.previous = value, 0, false
-  if not value then
-    return empty(s)
-  elseif #value < HEADER_SIZE then
-    return false
+-- Slow path: resizing the ring, debts, refunds, and marks in front of a long log.
+local library
+function slowPath()
+  if library then
+    return library
   end
-  local tag
-  tag, s.oldest, s.newest, s.skew, s.expires, s.capacity, s.head, s.count, s.base, s.used = decode(HEADER, value)
-  if tag ~= TAG or s.count == 0 or s.count > s.capacity + 1 then
-    return false
+  library = {}
+  local LONG = 2 ^ 20 -- bytes. A longer ring never passes through Lua in one piece
+
+  -- readRing returns n entries from the i-th on, as they are stored.
+  local function readRing(i, n)
+    local ring, place = '', n > 0 and (log.head + i - 1) % log.capacity
+    while n > 0 do
+      local run = math.min(n, log.capacity - place)
+      local chunk, at = slice(place, run * log.width)
+      ring, place, n = ring .. string.sub(chunk, at, at + run * log.width - 1), 0, n - run
+    end
+    return ring
   end
 
-  local clock = now + s.skew
-  if s.newest <= clock then
-    return empty(s)
+  -- move copies the stored bytes from `from` up to `to` further along, starting at the end.
+  local function move(from, to, by)
+    local PIECE = 2 ^ 15
+    for last = to - 1, from, -PIECE do
+      local first = math.max(last - PIECE + 1, from)
+      local piece = redis.call('GETRANGE', log.key, string.format('%d', first), string.format('%d', last))
+      redis.call('SETRANGE', log.key, string.format('%d', first + by), piece)
+    end
   end
-  -- After a step back, the clock goes on from the start of the newest entry's slot.
-  local step = s.newest - s.rule.hold - clock
-  if step > 0 then
-    s.skew, s.mended = s.skew + step, step
-  elseif s.oldest <= clock then
-    drop(s, find(s, clock, 0))
+
+  -- resize returns a ring of the right size to write afresh, since Redis would double a string that
+  -- SETRANGE outgrew. A long one grows where it is, and shrinks only once it is short.
+  function library.resize(entry)
+    local inRing, width = log.count - 1, log.width
+    local capacity = inRing + math.floor(inRing / 8) + 4
+    if inRing * width <= LONG then
+      local ring = readRing(1, entry and inRing - 1 or inRing)
+      log.capacity, log.head = capacity, 0
+      return ring .. (entry or '') .. string.rep('\0', (capacity - inRing) * width)
+    elseif inRing > log.capacity and log.head > 0 then
+      local start, added = log.offset + HEADER_SIZE, capacity - log.capacity
+      move(start + log.head * width, start + log.capacity * width, added * width)
+      log.head = log.head + added
+    end
+    log.capacity = inRing > log.capacity and capacity or log.capacity
   end
-  return true
-end
 
-function algorithm.room(s)
-  return s.rule.max - s.used
-end
+  function library.saveMarks(request, key, bytes, ttl)
+    local size = HEADER_SIZE + log.capacity * log.width
+    if log.count == 0 then
+      redis.call('SET', key, bytes, 'PX', ttl) -- whatever ring there is has expired
+    elseif size > LONG then
+      move(0, request.marks.size == 0 and size or 0, #bytes)
+      redis.call('SETRANGE', key, '0', bytes)
+      redis.call('PEXPIRE', key, ttl)
+    end
+    return log.count == 0 or size > LONG
+  end
 
-function algorithm.charge(s, units)
-  local rule, clock = s.rule, now + s.skew
-  if s.used + units > rule.max then
-    -- Totals must not wrap past each other. A debt that deep hides the oldest units, so long as none of
-    -- it is refunded.
-    units = min(units, rule.totalWrap / 4)
-    local excess = s.used + units - (rule.totalWrap - 1)
+  -- force keeps the totals from wrapping past each other. A debt that deep hides the oldest units, so
+  -- long as none of it is refunded.
+  function library.force(request, units)
+    if log.used + units > request.max then
+      units = math.min(units, log.totalWrap / 4)
+    end
+    local excess = log.used + units - (log.totalWrap - 1)
     if excess > 0 then
-      local first, ends = find(s, 0, excess)
-      drop(s, first, ends, excess)
-      s.previous = s.count > 1 and s.previous
-      fence(s)
+      local first, ends = find(0, excess)
+      drop(first, ends, excess)
+      marks().fence(request, log.newest - log.skew)
     end
-  end
-
-  local ends = clock - clock % rule.step + rule.hold
-  if s.count == 0 then
-    s.oldest, s.newest, s.count = ends, ends, 1
-  elseif ends > s.newest then
-    s.previous, s.previousTotal = s.newest, (s.base + s.used) % rule.totalWrap
-    s.newest, s.count = ends, s.count + 1
-  end
-  s.used = s.used + units
-  return units
-end
-
-function algorithm.endsAt(s)
-  return s.count > 0 and s.newest - s.skew or now
-end
-
-function algorithm.report(s, cost)
-  local excess, fits = s.used + cost - s.rule.max, false
-  if cost > 0 and excess > 0 and s.count > 0 then
-    fits = (excess == 1 and s.oldest or select(2, find(s, 0, excess - 1))) - s.skew
-  end
-  return s.used, algorithm.endsAt(s), fits
-end
-
-local function encodeEntry(rule, ends, total)
-  return encode(rule.layout, ends / rule.step % rule.endWrap, total % rule.totalWrap)
-end
-
-local function encodeHeader(s)
-  return encode(HEADER, TAG, s.oldest, s.newest, s.skew, s.expires, s.capacity, s.head, s.count, s.base, s.used)
-end
-
--- readRing returns n entries from the i-th on, as they are stored.
-local function readRing(s, i, n)
-  local ring, place = '', n > 0 and (s.head + i - 1) % s.capacity
-  while n > 0 do
-    local run = min(n, s.capacity - place)
-    local chunk, at = slice(s, place, run * s.rule.width)
-    ring, place, n = ring .. sub(chunk, at, at + run * s.rule.width - 1), 0, n - run
-  end
-  return ring
-end
-
--- writeRing overwrites the entries from the i-th on.
-local function writeRing(s, i, bytes)
-  local start, place = s.offset + HEADER_SIZE, (s.head + i - 1) % s.capacity
-  local untilEnd = (s.capacity - place) * s.rule.width
-  if #bytes > untilEnd then
-    call('SETRANGE', s.key, integer(start), sub(bytes, untilEnd + 1))
-    bytes = sub(bytes, 1, untilEnd)
-  end
-  call('SETRANGE', s.key, integer(start + place * s.rule.width), bytes)
-end
-
-function algorithm.store(s)
-  if s.count == 0 then
-    return put(s, '', 0)
-  end
-  local rule, inRing, life = s.rule, s.count - 1, s.newest - s.skew - now
-  local added = s.previous and encodeEntry(rule, s.previous, s.previousTotal) or ''
-
-  -- Redis would double a string that SETRANGE outgrew, so a ring is resized by writing it afresh.
-  if s.expires == 0 or inRing > s.capacity or inRing * 2 + 8 < s.capacity or (s.marks and s.marks.changed) then
-    local ring = readRing(s, 1, s.previous and inRing - 1 or inRing)
-    local spare = inRing > 0 and floor(inRing / 8) + 4 or 0
-    s.capacity, s.head, s.expires = inRing + spare, 0, now + lifespan(life)
-    return put(s, encodeHeader(s) .. ring .. added .. string.rep('\0', spare * rule.width), life)
-  end
-
-  local renew = s.expires < now + life
-  if renew then
-    s.expires = now + lifespan(life)
-  end
-  call('SETRANGE', s.key, s.offset == 0 and '0' or integer(s.offset), encodeHeader(s))
-  if s.previous then
-    writeRing(s, inRing, added)
-  end
-  if renew then
-    local _, marksLife = marksOf(s)
-    call('PEXPIRE', s.key, ttl(max(life, marksLife)))
-  end
-end
-
--- shifted returns the entries from first to last, with `by` added to their totals.
-local function shifted(s, first, last, by)
-  local RUN = 500 -- entries that fit on Lua's stack
-  local runs, wrap = {}, s.rule.totalWrap
-  for i = first, last, RUN do
-    local n = min(RUN, last - i + 1)
-    local layout = string.rep(s.rule.layout, n)
-    local fields = {decode(layout, readRing(s, i, n))}
-    for total = 2, 2 * n, 2 do
-      fields[total] = (fields[total] + by) % wrap
-    end
-    runs[#runs + 1] = encode(layout, unpack(fields, 1, 2 * n))
-  end
-  return table.concat(runs)
-end
-
--- refund takes units out of the entry that ends at `ends`. The totals on one side of it have to move:
--- those after it down, or those before it up, whichever are fewer.
-function algorithm.refund(s, units, _, _, ends)
-  local rule, count = s.rule, s.count
-  local i, found, before, through = find(s, ends + s.skew - 1, 0)
-  if count == 0 or found ~= ends + s.skew then
-    return 0
-  end
-  units = min(units, through - before)
-  local gone = units == through - before
-  if gone and count == 1 then
-    empty(s)
     return units
   end
 
-  local oldest, newest = s.oldest, s.newest
-  if gone and i == 1 then
-    oldest = count == 2 and newest or entry(s, 2)
-  elseif gone and i == count then
-    newest = entry(s, count - 1)
+  -- shifted returns the entries from first to last, with `by` added to their totals.
+  local function shifted(first, last, by)
+    local RUN = 500 -- entries that fit on Lua's stack
+    local runs, wrap = {}, log.totalWrap
+    for i = first, last, RUN do
+      local n = math.min(RUN, last - i + 1)
+      local layout = string.rep(log.layout, n)
+      local fields = {struct.unpack(layout, readRing(i, n))}
+      for total = 2, 2 * n, 2 do
+        fields[total] = (fields[total] + by) % wrap
+      end
+      runs[#runs + 1] = struct.pack(layout, unpack(fields, 1, 2 * n))
+    end
+    return table.concat(runs)
   end
-  local front = i * 2 <= count
-  local moved = front and shifted(s, 1, i - 1, units) or shifted(s, gone and i + 1 or i, count - 1, -units)
 
-  if front then
-    drop(s, gone and 2 or 1, oldest, units)
-  else
-    s.count, s.used = gone and count - 1 or count, s.used - units
+  -- writeRing overwrites the entries from the i-th on.
+  local function writeRing(i, bytes)
+    local place = #bytes > 0 and (log.head + i - 1) % log.capacity
+    while #bytes > 0 do
+      local untilEnd, at = (log.capacity - place) * log.width, log.offset + HEADER_SIZE + place * log.width
+      redis.call('SETRANGE', log.key, string.format('%d', at), string.sub(bytes, 1, untilEnd))
+      bytes = string.sub(bytes, untilEnd + 1)
+      place, log.chunk = 0, ''
+    end
   end
-  s.oldest, s.newest, s.chunk = oldest, newest, ''
-  if #moved > 0 then
-    writeRing(s, front and 1 or i, moved)
+
+  -- refund takes units out of the entry that ends at `ends`. The totals on one side of it have to move:
+  -- those after it down, or those before it up, whichever are fewer. Past `deepest`, it gives nothing.
+  function library.refund(request)
+    local most, ends, deepest = marks().refundable(request)
+    local count = log.count
+    local i, found, before, through = find(ends + log.skew - 1, 0)
+    local units = math.min(most, through - before)
+    if count == 0 or found ~= ends + log.skew or units == 0 or math.min(i - 1, count - i) > deepest then
+      return 0
+    end
+    local gone = units == through - before
+    if gone and count == 1 then
+      log.count = 0
+    elseif i * 2 <= count then
+      local _, oldest = find(0, i == 1 and gone and through or -1)
+      writeRing(gone and 2 or 1, shifted(1, i - 1, units))
+      drop(gone and 2 or 1, oldest, units)
+    else
+      local _, newest = find(0, i == count and gone and before - 1 or log.used)
+      writeRing(i, shifted(gone and i + 1 or i, count - 1, -units))
+      log.count, log.used, log.newest = gone and count - 1 or count, log.used - units, newest
+    end
+    return units
   end
-  return units
+
+  return library
 end
+
+local storage = {}
+
+function storage.read(_, key)
+  local value = redis.call('GETRANGE', key, '0', '255') -- the marks, the header and the first entries
+  return value ~= '' and value
+end
+
+function storage.saveMarks(...)
+  return slowPath().saveMarks(...)
+end
+
+return decide, storage

@@ -1,94 +1,189 @@
 -- The token bucket, and the leaky bucket, which counts the same way.
 --
--- Rule:   rate units drain in every `per`. A rule that only corrects an earlier charge keeps the
---         stored rate, since the limit it was given may be out of date.
--- Level:  whole + fraction/per units. Nothing is rounded, so no rate drifts.
--- Report: whole and fraction.
--- Stored: tag       1 byte, 0xB1
---         at        7 bytes: the time of the level
---         whole     6 bytes
---         fraction  6 bytes
---         rate      5 bytes
---         spare     3 bytes: at least this many ms of TTL are left once the bucket is empty
+-- Rule:     What a key has used is a level, which drains by `rate` units in every `per`. A call passes if
+--           the level plus its cost is at most max. The level is whole + fraction/per units, so nothing
+--           is rounded and no rate drifts.
+-- From lib: now, struct, admit, drain, expiry, write, marks.
+-- Report:   whole and fraction. After a refund, a booking or a change of rate, also the rate in force and
+--           all the units given back.
+-- Stored:   tag       1 byte, 0xB1
+--           at        7 bytes: the time of the level
+--           whole     6 bytes
+--           fraction  6 bytes
+--           rate      5 bytes
+--           spare     3 bytes: at least this many ms of TTL are left once the bucket is empty
+--           A bucket that has had a refund, a booking or another rate goes on with its history:
+--           given     7 + 6 bytes: all the units given back, whole (modulo 2^52) and fraction
+--           booked    7 bytes: some units were charged for use as late as this
+--           peak      5 bytes: the fastest of its earlier rates
+--           changed   7 bytes: when the rate last changed
 
-local LEVEL, TAG, LEVEL_SIZE = '>BI7I6I6I5I3', 0xB1, 28
+local LEVEL, TAG, LEVEL_SIZE, HISTORY_SIZE = '>BI7I6I6I5I3', 0xB1, 28, 32
+local store, slowPath
 
--- drained is elapsed * rate / per, as whole and fraction.
-local function drained(elapsed, rate, per)
-  local product = elapsed * rate
-  if product < 2 ^ 53 then
-    local fraction = product % per
-    return (product - fraction) / per, fraction
-  end
-  -- Long multiplication, 7 bits of the rate at a time: per is below 2^45, so each sum is exact.
-  local rest, whole, fraction = elapsed % per, 0, 0
-  for shift = 35, 0, -7 do
-    local sum = fraction * 128 + rest * (floor(rate / 2 ^ shift) % 128)
-    fraction = sum % per
-    whole = whole * 128 + (sum - fraction) / per
-  end
-  return whole + (elapsed - rest) / per * rate, fraction
-end
-
--- minus subtracts one level from another, and stops at empty.
-local function minus(per, whole, fraction, lessWhole, lessFraction)
-  whole, fraction = whole - lessWhole, fraction - lessFraction
-  if fraction < 0 then
-    whole, fraction = whole - 1, fraction + per
-  end
-  if whole < 0 then
-    return 0, 0
-  end
-  return whole, fraction
-end
-
-function configure(rule, rate, per, keepsRate)
-  rule.rate, rule.per, rule.keepsRate = rate, per, keepsRate == 1
-end
-
--- load drains the stored level until now. After the usual results come the stored rate, the rate that it
--- drained at, and the level's time. It returns nothing for a value that isn't a bucket.
-function load(rule, value)
-  if not value then
-    return true, rule.max, 0, 0, 0, false, rule.rate, now
-  elseif #value < LEVEL_SIZE then
+-- A correction sets keepsRate, since the limit that it was given may be out of date.
+local function decide(request, key, value, rate, per, keepsRate)
+  -- Refill. A faster rate applies at once. A slower one waits for its first charge, so that the TTL holds.
+  local tag, at, whole, fraction, storedRate, spare = TAG, now, 0, 0, rate, 0
+  local size = value and #value or LEVEL_SIZE
+  if size ~= LEVEL_SIZE and size ~= LEVEL_SIZE + HISTORY_SIZE then
     return
+  elseif value then
+    tag, at, whole, fraction, storedRate, spare = struct.unpack(LEVEL, value)
+    if tag ~= TAG or fraction >= per or storedRate == 0 then
+      return
+    end
   end
-  local per, rate = rule.per, rule.rate
-  local tag, at, whole, fraction, storedRate, spare = decode(LEVEL, value)
-  if tag ~= TAG or fraction >= per or storedRate == 0 then
-    return
-  end
-  local usual = storedRate == rate and at <= now and #value == LEVEL_SIZE
   local expires = at + (whole * per + fraction) / storedRate + spare * 1000
+  local drainRate = (storedRate > rate or keepsRate == 1) and storedRate or rate
+  whole, fraction = drain(whole, fraction, now - at, drainRate, per)
 
-  -- A faster rate applies at once. A slower one waits for its first charge, so that the TTL holds.
-  if not usual and (storedRate > rate or rule.keepsRate) then
-    rate = storedRate
+  -- Compare.
+  local units = admit(request, request.max - whole - (fraction > 0 and 1 or 0))
+  if request.verb ~= 'take' or size > LEVEL_SIZE or storedRate ~= rate or at > now then
+    return slowPath(request, key, value, units, whole, fraction, at, expires, storedRate, drainRate, rate, per, keepsRate)
   end
-  if at < now then
-    whole, fraction = minus(per, whole, fraction, drained(now - at, rate, per))
-  end
-  return usual, rule.max - whole - (fraction > 0 and 1 or 0), whole, fraction, expires, storedRate, rate, at
-end
 
--- afresh returns a level to be stored with a new TTL, and the life that the TTL is for.
-local function afresh(per, whole, fraction, rate)
-  -- A bucket that empties in an instant stays a little longer: making keys is Redis's dearest work.
-  local SHORTEST_LIFE = 500e3
-  local life = min((whole * per + fraction) / rate, CENTURY)
-  local kept = max(life, min(per, SHORTEST_LIFE))
-  return encode(LEVEL, TAG, now, whole, fraction, rate, (lifespan(kept) - life) / 1000), kept
+  -- Store.
+  if units > 0 then
+    whole = whole + units
+    expires = store(request, key, value, whole, fraction, rate, per, expires)
+  end
+  return units, expires, whole, fraction
 end
 
 -- store overwrites the level in place while the TTL is long enough, which is Redis's cheapest write.
-function store(rule, key, value, whole, fraction, expires)
-  local MOST_SPARE = 2 ^ 24 - 1
-  local per, rate = rule.per, rule.rate
-  local spare = (expires - now - (whole * per + fraction) / rate) / 1000
-  if spare >= 0 and spare <= MOST_SPARE then
-    call('SETRANGE', key, '0', encode(LEVEL, TAG, now, whole, fraction, rate, spare))
-  else
-    write(key, value, afresh(per, whole, fraction, rate))
+function store(request, key, value, whole, fraction, rate, per, expires, history)
+  -- A bucket that empties in an instant stays a little longer, because making keys is Redis's dearest work.
+  local SHORTEST_LIFE, CENTURY, MOST_SPARE = 500e3, 36525 * 86400e6, 2 ^ 24 - 1
+  local life, m = (whole * per + fraction) / rate, request.marks
+  local spare = (expires - now - life) / 1000
+  local inPlace = value and spare >= 0 and spare <= MOST_SPARE and not (m and m.changed or history and #value == LEVEL_SIZE)
+  if not inPlace then
+    local shortest = per < SHORTEST_LIFE and per or SHORTEST_LIFE
+    life = life < CENTURY and life or CENTURY
+    expires = expiry(life > shortest and life or shortest)
+    spare = (expires - now - life) / 1000
   end
+  local bytes = struct.pack(LEVEL, TAG, now, whole, fraction, rate, spare)
+  if history then
+    bytes = bytes .. history
+  end
+  if inPlace then
+    redis.call('SETRANGE', key, m and tostring(m.size) or '0', bytes)
+  else
+    write(request, key, bytes, expires)
+  end
+  return expires
 end
+
+-- Slow path: debts, bookings, leases, refunds, changes of rate and clock steps.
+function slowPath(request, key, value, units, whole, fraction, at, expires, storedRate, rate, limitRate, per, keepsRate)
+  local HISTORY, CENTURY, MOST_UNITS, GIVEN_WRAP = '>I7I6I7I5I7', 36525 * 86400e6, 2 ^ 48 - 1, 2 ^ 52
+  local verb, max = request.verb, request.max
+  local given, givenFraction, booked, peak, changed = 0, 0, 0, 0, 0
+  local hasHistory = value and #value > LEVEL_SIZE
+  if hasHistory then
+    given, givenFraction, booked, peak, changed = struct.unpack(HISTORY, value, LEVEL_SIZE + 1)
+  end
+  if at > now then
+    booked, changed = math.max(booked - (at - now), 0), 0
+    marks().fence(request, expires)
+  end
+  if whole + fraction == 0 then
+    rate = limitRate -- an empty bucket is a new one
+  end
+  local chargeRate = keepsRate == 1 and rate or limitRate
+
+  -- A refund can come for as long as the slower of two rates needs to empty the bucket.
+  local function emptyAt(newRate)
+    return now + math.ceil(math.min((whole * per + fraction) / math.min(newRate, storedRate), CENTURY))
+  end
+
+  if verb == 'force' then
+    -- A debt stops growing at what drains in a century.
+    local left, leftFraction = drain(MOST_UNITS, 0, CENTURY, chargeRate, per)
+    units = math.max(math.min(units, math.max(MOST_UNITS - left - (leftFraction > 0 and 1 or 0), max) - whole), 0)
+
+  elseif verb == 'book' then
+    -- Charge now for use later, if the level with the charge drains to `ceiling` within `horizon`.
+    local horizon, ceiling = unpack(request.arguments)
+    local left, leftFraction = drain(whole + request.cost, fraction, horizon, limitRate, per)
+    units = admit(request, math.min(request.cost + math.min(ceiling, max) - left - (leftFraction > 0 and 1 or 0), MOST_UNITS - whole))
+    local overflow = (whole + units - max) * per + fraction
+    if units > 0 and overflow > 0 then
+      booked, hasHistory = math.max(booked, now + math.ceil(overflow / limitRate)), true
+    end
+
+  elseif verb == 'lease' and units > 0 then
+    -- Charge for use at any time within `term`. The bucket is first filled with what drains in that
+    -- time, so that the units count as if they were all used at its very end.
+    local term = request.arguments[1]
+    local left, leftFraction = drain(max, 0, term, limitRate, per)
+    local padding = max - left + (leftFraction > 0 and 0 or 1)
+    units = admit(request, max - padding)
+    if units > 0 and whole < padding then
+      whole, fraction = padding, 0
+    end
+    if units > 0 then
+      booked, hasHistory = math.max(booked, now + term), true
+    end
+
+  elseif verb == 'refund' then
+    local function minus(a, aFraction, b, bFraction)
+      return drain(a - b, aFraction - bFraction, 0, 0, per)
+    end
+    local function smaller(a, aFraction, b, bFraction)
+      if a < b or a == b and aFraction < bFraction then
+        return a, aFraction
+      end
+      return b, bFraction
+    end
+    -- What still counts of a charge is max(its standing units, the level it left - all given back since),
+    -- less all drained since. The first term alone starves a busy bucket, and the second an unlucky call.
+    local most, chargedAt, thenWhole, thenFraction, thenRate, thenGiven, thenGivenFraction, standing, returned, latestOnly =
+      marks().refundable(request)
+    local elapsed, fastest = now - chargedAt, math.max(thenRate, rate, chargedAt < changed and peak or 0)
+    local since, sinceFraction = minus(given + GIVEN_WRAP, givenFraction, thenGiven, thenGivenFraction)
+    local back, backFraction = minus(thenWhole, thenFraction, since % GIVEN_WRAP, sinceFraction)
+
+    -- Later calls were given their times by this charge. If it were taken from under them, a new call
+    -- would be given one of those times too.
+    if latestOnly == 1 or booked > now then
+      local alone, aloneFraction = back, backFraction
+      if latestOnly == 1 then
+        alone, aloneFraction = thenWhole - returned, thenFraction
+      end
+      local later, laterFraction = minus(whole, fraction, drain(alone, aloneFraction, elapsed, fastest, per))
+      most = later + laterFraction > 0 and 0 or most
+    end
+
+    if back < standing then
+      back, backFraction = standing, 0
+    end
+    back, backFraction = smaller(most, 0, drain(back, backFraction, elapsed, fastest, per))
+    back, backFraction = smaller(whole, fraction, back, backFraction)
+    if back + backFraction > 0 then
+      marks().keep(request, emptyAt(rate), expires) -- other refunds need the history until then
+      whole, fraction = minus(whole, fraction, back, backFraction)
+      local sum = givenFraction + backFraction
+      given, givenFraction = (given + back + math.floor(sum / per)) % GIVEN_WRAP, sum % per
+      units, hasHistory = most, true
+    end
+  end
+
+  if units > 0 and verb ~= 'refund' then
+    whole, rate = whole + units, chargeRate
+  end
+  if units > 0 or at > now and request.mayWrite then
+    if value and rate ~= storedRate then
+      marks().keep(request, emptyAt(rate), 0)
+      peak, changed, hasHistory = math.max(peak, storedRate), now, true
+    end
+    local history = hasHistory and struct.pack(HISTORY, given, givenFraction, booked, peak, changed)
+    expires = store(request, key, value, whole, fraction, rate, per, expires, history)
+  end
+  return units, expires, whole, fraction, (hasHistory or rate ~= limitRate) and rate, given, givenFraction
+end
+
+return decide

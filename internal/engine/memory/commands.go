@@ -50,7 +50,7 @@ func (c *commands) run(vm *lua.LState, name, key string) lua.LValue {
 		e := c.getOrEmpty(key)
 		number, _ := strconv.ParseInt(string(e.value), 10, 64)
 		e.value = strconv.AppendInt(e.value[:0], number+integer(vm, 3), 10)
-	case "DEL":
+	case "DEL", "UNLINK":
 		c.keys.Remove(key)
 	case "PEXPIRE":
 		if e := c.get(key); e != nil {
@@ -77,6 +77,9 @@ func (c *commands) runOnSet(vm *lua.LState, name, key string) lua.LValue {
 		return lua.LNumber(to - from)
 	case "ZRANGEBYSCORE":
 		from, to := set.between(bound(vm, 3), bound(vm, 4))
+		if vm.GetTop() > 4 { // LIMIT 0 count
+			to = min(to, from+int(integer(vm, 7)))
+		}
 		names := vm.CreateTable(to-from, 0)
 		for _, m := range set.members[from:to] {
 			names.Append(lua.LString(m.name))
@@ -88,16 +91,17 @@ func (c *commands) runOnSet(vm *lua.LState, name, key string) lua.LValue {
 		pair.Append(lua.LNumber(last.score))
 		return pair
 	case "ZREM":
-		set.remove(vm.ToString(3))
-	case "ZREMRANGEBYSCORE":
-		set.removeRange(set.between(bound(vm, 3), bound(vm, 4)))
-	default:
-		vm.RaiseError("the in-memory store has no %s", name)
+		before := len(set.members)
+		for i := 3; i <= vm.GetTop(); i++ {
+			set.remove(vm.ToString(i))
+		}
+		if len(set.members) == 0 {
+			c.keys.Remove(key)
+		}
+		return lua.LNumber(before - len(set.members))
 	}
-	if len(set.members) == 0 {
-		c.keys.Remove(key)
-	}
-	return lua.LTrue
+	vm.RaiseError("the in-memory store has no %s", name)
+	return lua.LNil
 }
 
 func (c *commands) value(key string) lua.LValue {

@@ -26,18 +26,17 @@ type Memory struct {
 	plan    *script.Plan
 	store   *store
 	vm      *lua.LState
-	decide  [script.Count]lua.LValue // each script's entry point, once it has been needed
+	driver  lua.LValue
 	keys    *lua.LTable
-	input   *lua.LTable
-	output  *lua.LTable
-	numbers []int64
+	argv    *lua.LTable
+	input   []byte
 	sweeper *time.Timer
 	closed  bool
 }
 
 // New returns an empty back end. A nil clock is time.Now.
-func New(scripts *script.Set, prefix string, maxKeys int, clock func() time.Time) *Memory {
-	return &Memory{clock: clock, plan: script.NewPlan(scripts, prefix), store: newStore(maxKeys)}
+func New(source *script.Script, prefix string, maxKeys int, clock func() time.Time) *Memory {
+	return &Memory{clock: clock, plan: script.NewPlan(source, prefix), store: newStore(maxKeys)}
 }
 
 // Start decides a job.
@@ -54,8 +53,7 @@ func (m *Memory) run(op *script.Op) error {
 	m.plan.Reset()
 	m.plan.Add(op, "")
 	call := &m.plan.Calls()[0]
-	decide, err := m.entryPoint(call.Script)
-	if err != nil {
+	if err := m.load(call.Script); err != nil {
 		return err
 	}
 
@@ -65,52 +63,40 @@ func (m *Memory) run(op *script.Op) error {
 	for m.keys.Len() > len(call.Keys) {
 		m.keys.Remove(m.keys.Len())
 	}
-	for i, number := range call.Input() {
-		if value, ok := m.input.RawGetInt(i + 1).(lua.LNumber); !ok || value != lua.LNumber(number) {
-			m.input.RawSetInt(i+1, lua.LNumber(number)) // allocates, and most calls repeat the last
-		}
-	}
+	m.input = call.AppendInput(m.input[:0])
+	m.argv.RawSetInt(1, lua.LString(m.input))
 	m.tick()
-	if err := m.vm.CallByParam(lua.P{Fn: decide, NRet: 2, Protect: true}, m.keys, m.input, m.output); err != nil {
-		return fmt.Errorf("running a script in memory: %w", err)
+	if err := m.vm.CallByParam(lua.P{Fn: m.driver, NRet: 1, Protect: true}, m.keys, m.argv); err != nil {
+		return fmt.Errorf("running the script in memory: %w", err)
 	}
-	size, failures := int(m.vm.ToNumber(-2)), failuresOf(m.vm.Get(-1))
-	m.vm.Pop(2)
-
-	m.numbers = m.numbers[:0]
-	for i := range size {
-		m.numbers = append(m.numbers, int64(lua.LVAsNumber(m.output.RawGetInt(i+1))))
-	}
-	call.Answer(m.numbers, failures)
+	call.ReadReply(replyOf(m.vm.Get(-1)))
+	m.vm.Pop(1)
 	return op.Err
 }
 
-func failuresOf(value lua.LValue) map[int]string {
+// replyOf is a script's result as go-redis would give it.
+func replyOf(value lua.LValue) any {
 	list, ok := value.(*lua.LTable)
 	if !ok {
-		return nil
+		return value.String()
 	}
-	failures := make(map[int]string)
-	for i := 1; i < list.Len(); i += 2 {
-		failures[int(lua.LVAsNumber(list.RawGetInt(i)))] = list.RawGetInt(i + 1).String()
-	}
-	return failures
+	var reply []any
+	list.ForEach(func(_, item lua.LValue) { reply = append(reply, item.String()) })
+	return reply
 }
 
-// entryPoint runs a script's definitions once, where Redis runs them on every call.
-func (m *Memory) entryPoint(s *script.Script) (lua.LValue, error) {
-	if m.vm == nil {
-		m.vm = newVM(m.store)
-		m.keys, m.input, m.output = m.vm.NewTable(), m.vm.NewTable(), m.vm.NewTable()
+// load runs the script's definitions once, where Redis runs them on every call.
+func (m *Memory) load(s *script.Script) error {
+	if m.driver != nil {
+		return nil
 	}
-	if m.decide[s.Index] == nil {
-		if err := m.vm.DoString(s.Library + "return decide"); err != nil {
-			return nil, fmt.Errorf("loading a script in memory: %w", err)
-		}
-		m.decide[s.Index] = m.vm.Get(-1)
-		m.vm.Pop(1)
+	m.vm = newVM(m.store)
+	if err := m.vm.DoString(s.Library + "return function(KEYS, ARGV)\n" + s.Driver + "end"); err != nil {
+		return fmt.Errorf("loading the script in memory: %w", err)
 	}
-	return m.decide[s.Index], nil
+	m.driver, m.keys, m.argv = m.vm.Get(-1), m.vm.NewTable(), m.vm.NewTable()
+	m.vm.Pop(1)
+	return nil
 }
 
 func (m *Memory) tick() {

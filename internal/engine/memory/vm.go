@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"fmt"
 	"strings"
 
 	lua "github.com/yuin/gopher-lua"
@@ -17,27 +16,16 @@ func newVM(s *store) *lua.LState {
 	redis := &commands{store: s, list: vm.NewTable()}
 	vm.SetGlobal("redis", vm.SetFuncs(vm.NewTable(), map[string]lua.LGFunction{"call": redis.call, "pcall": redis.call}))
 	vm.SetGlobal("struct", vm.SetFuncs(vm.NewTable(), map[string]lua.LGFunction{"pack": pack, "unpack": unpack}))
-	vm.SetField(vm.GetGlobal("string"), "format", vm.NewFunction(format))
 	return vm
 }
 
-// format is string.format for integers, at a fraction of the cost of gopher-lua's.
-func format(vm *lua.LState) int {
-	integers := make([]any, 0, 2)
-	for arg := 2; arg <= vm.GetTop(); arg++ {
-		integers = append(integers, vm.CheckInt64(arg))
-	}
-	vm.Push(lua.LString(fmt.Sprintf(vm.CheckString(1), integers...)))
-	return 1
-}
-
-// nextWidth splits the first field from a struct layout made of B and In.
+// nextWidth splits the first field from a struct layout. The width of text is 0.
 func nextWidth(layout string) (width int, rest string) {
 	layout = strings.TrimPrefix(layout, ">")
-	if layout[0] == 'B' {
-		return 1, layout[1:]
+	if layout[0] == 'I' {
+		return int(layout[1] - '0'), layout[2:]
 	}
-	return int(layout[1] - '0'), layout[2:]
+	return strings.IndexByte("sBH     L", layout[0]), layout[1:]
 }
 
 // pack is struct.pack, for big-endian layouts. codec.lua's own is many times slower.
@@ -56,16 +44,22 @@ func pack(vm *lua.LState) int {
 }
 
 func unpack(vm *lua.LState) int {
-	layout, bytes, count := vm.CheckString(1), vm.CheckString(2)[vm.OptInt(3, 1)-1:], 0
+	layout, bytes, at, count := vm.CheckString(1), vm.CheckString(2), vm.OptInt(3, 1)-1, 0
 	for ; layout != ""; count++ {
 		var width int
-		width, layout = nextWidth(layout)
+		if width, layout = nextWidth(layout); width == 0 {
+			text, _, _ := strings.Cut(bytes[at:], "\x00")
+			vm.Push(lua.LString(text))
+			at += len(text) + 1
+			continue
+		}
 		var number uint64
 		for i := range width {
-			number = number<<8 | uint64(bytes[i])
+			number = number<<8 | uint64(bytes[at+i])
 		}
 		vm.Push(lua.LNumber(number))
-		bytes = bytes[width:]
+		at += width
 	}
-	return count
+	vm.Push(lua.LNumber(at + 1))
+	return count + 1
 }

@@ -42,6 +42,15 @@ func Untag(tag string) string {
 	return unescaper.Replace(tag)
 }
 
+// HashedTag undoes Untag for a long key, and reports whether the text has that form.
+func HashedTag(text string) (tag string, ok bool) {
+	hash, ok := strings.CutPrefix(text, hashedTag[1:])
+	if !ok || len(hash) != 2*sha256.Size || strings.Trim(hash, "0123456789abcdef") != "" {
+		return "", false
+	}
+	return hashedTag + hash, true
+}
+
 // Redact removes users' keys from a message of Redis's.
 func Redact(message string) string {
 	return tagInText.ReplaceAllLiteralString(message, "{…}")

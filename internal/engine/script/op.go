@@ -1,5 +1,5 @@
-// Package script speaks the Lua scripts' protocol. It joins the scripts together, names the keys,
-// packs operations into as few calls as it can and hands each its answer. It does no I/O.
+// Package script speaks the Lua script's protocol. It joins the script together, names the keys, packs
+// operations into as few calls as it can and hands each its answer. It does no I/O.
 package script
 
 import (
@@ -8,53 +8,59 @@ import (
 )
 
 // A File is an algorithm's Lua file.
-type File int64
+type File struct {
+	Name string // in scripts/, without .lua
+	// ShortString says that a key is one short string, so that many keys can be read with one MGET.
+	ShortString bool
+}
 
-// The algorithms' files.
-const (
-	Bucket File = iota + 1
-	Fixed
-	Sliding
-	Permits
-)
-
-// A Rule is a limit as the scripts see it.
+// A Rule is a limit as the script sees it.
 type Rule struct {
-	File    File
-	State   State
 	Max     int64
-	Penalty int64    // µs
 	Numbers [4]int64 // the algorithm's own
+	Penalty int64    // µs
+	File    *File
+	State   State
 }
 
 // A Verb says what an operation does.
-type Verb int64
+type Verb uint8
 
-// The general driver's verbs, numbered as it numbers them, and then the plain driver's.
+// The verbs. A Refund's arguments are the charge's epoch and then the algorithm's own.
 const (
-	All     Verb = iota + 1 // charge every part or none; argument: the permit's id
-	Check                   // All, without the charge
-	Force                   // charge, even past the limit
-	Refund                  // arguments: the charge's epoch and time, then the algorithm's own
-	Block                   // argument: for how long
-	Reset                   // forget the key
-	Book                    // arguments: the highest level at which to charge
-	Lease                   // argument: for how long the units may be used
-	Renew                   // argument: the permit's id
-	Release                 // argument: the permit's id
-
-	Take     // charge the cost if it fits
-	TakeUpTo // charge as much of the cost as fits
-	Look     // change nothing
+	Take     Verb = iota // charge every part or none
+	TakeUpTo             // charge as much of the cost as fits
+	Check                // Take, without the charge
+	Look                 // change nothing
+	Force                // charge, even past the limit
+	Refund               // give back what still counts of a charge
+	Block                // argument: for how long
+	Unblock              // lift a block
+	Reset                // forget the key
+	Book                 // charge now for use later
+	Lease                // charge now for use at any time soon
+	Renew                // extend a permit
+	Release              // give a permit back
 )
 
-func (v Verb) plain() bool { return v >= Take }
+// verbs gives each verb's name in Lua, and the calls that it admits and needs, as drivers/batch.lua has them.
+var verbs = [...]struct {
+	name        string
+	most, least int64
+}{
+	Take: {"take", 1, 1}, TakeUpTo: {"take", 1, 1}, Check: {"take", 0, 1}, Look: {"take", 0, 0},
+	Force: {"force", 0, 1}, Refund: {"refund", 0, 1},
+	Block: {"block", 0, 1}, Unblock: {"unblock", 0, 1}, Reset: {"reset", 0, 1},
+	Book: {"book", 1, 1}, Lease: {"lease", 1, 1}, Renew: {"renew", 0, 1}, Release: {"release", 0, 1},
+}
 
-// An Op is one caller's operation. Only All and Check have more than one part.
+// An Op is one caller's operation. Only Take and Check have more than one part.
 type Op struct {
 	Verb  Verb
 	Parts []Part
 	Args  []int64
+	// Work is what the operation can cost Redis beyond the usual, in Weight's units.
+	Work int
 
 	// Gate, if there is one, is asked at the last moment whether the operation is still wanted.
 	Gate interface{ Pass() bool }
@@ -62,22 +68,21 @@ type Op struct {
 	Alone  bool  // share a call with no other operation
 	Err    error // why the parts have no answers
 	Unsent bool  // Err proves that the operation did not run
+
+	next *Op // the next one of its run
 }
+
+var probeFile = &File{Name: "fixed"}
 
 // Probe is a real charge, on a key of its own beside tag's that lasts a few milliseconds. So it needs of
 // a node just what decisions need.
 func Probe(tag string) *Op {
-	rule := Rule{File: Fixed, State: State{Code: "probe"}, Max: math.MaxInt32, Numbers: [4]int64{1000}}
-	return &Op{Verb: All, Parts: []Part{{Tag: tag, Rule: rule, Cost: 1}}, Args: []int64{0}}
+	rule := Rule{File: probeFile, State: State{Code: "probe"}, Max: math.MaxInt32, Numbers: [4]int64{1000}}
+	return &Op{Verb: Take, Parts: []Part{{Tag: tag, Rule: rule, Cost: 1}}}
 }
 
 // Weight is roughly the work that the operation makes for Redis, and the input that it needs, in keys.
-func (op *Op) Weight() int {
-	if op.Verb == Refund {
-		return 2
-	}
-	return len(op.Parts)
-}
+func (op *Op) Weight() int { return len(op.Parts) + op.Work }
 
 func (op *Op) wanted() bool {
 	if op.Gate != nil && !op.Gate.Pass() {
@@ -91,25 +96,36 @@ func (op *Op) wanted() bool {
 // A Part is what an operation asks of one key.
 type Part struct {
 	Tag  string // see Tag
+	Cost int64  // 0 only for a Look
+	Soft bool   // it can't refuse the other parts
 	Rule Rule
-	Cost int64
-	Soft bool // it can't refuse the other parts
 
 	Answer Answer
 	Err    error
 }
 
-// An Answer is what a script decided, and the state that it left. Times are µs since 1970.
+// An Answer is what the script decided, and the state that it left. Times are µs since 1970.
 type Answer struct {
 	At      int64
-	Granted int64 // units charged or, for a part of All or Check, its cost if it alone fits
+	Units   int64 // charged or, for a Refund, not 0 if anything went back
+	Fits    bool  // the part alone passed, or would
 	Blocked int64 // until when
 	Epoch   int64
-	Report  [5]int64 // the algorithm's own; the first is always the whole units in use
+	Report  Report
+}
+
+// A Report is an algorithm's own numbers. The first is always the whole units in use.
+type Report [5]int64
+
+// Before returns the answer as it was for an admitted call of some cost, before later units were charged.
+func (a Answer) Before(cost, later int64) Answer {
+	a.Units, a.Fits, a.Blocked = cost, true, 0
+	a.Report[0] -= later
+	return a
 }
 
 var (
-	// ErrApart means that the parts can't be decided in one script. Nothing was charged.
+	// ErrApart means that the parts can't be decided in one script.
 	ErrApart = errors.New("the keys can't share a script")
 	// ErrWrongPeriod means that the answer's time is outside the period in the rule. Nothing was charged.
 	ErrWrongPeriod = errors.New("the server's clock is in another calendar period")

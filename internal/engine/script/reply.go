@@ -1,56 +1,125 @@
 package script
 
 import (
+	"encoding/binary"
 	"errors"
 	"strings"
 )
 
-// A reply is a script's output, being read.
+// A record's flags, as drivers/request.lua has them.
+const (
+	flagFits = 1 << iota
+	flagMore
+	flagMarked
+	flagFailed
+	unit
+)
+
+// A reply is the script's output, being read.
 type reply struct {
-	at       int64
-	rest     []int64
-	failures map[int]string
-	short    bool
+	rest     string
+	messages []any
+	garbled  bool
 }
 
-// next reads one record, as state.lua writes it. Granted is in the driver's own units.
-func (r *reply) next() Answer {
-	size := 3
-	if len(r.rest) > 0 && r.rest[0]%2 == 1 {
-		size = 8
+// ReadReply hands the script's reply, as go-redis gives it, to the operations. If it isn't fully
+// understood they all fail. It returns the messages about single keys.
+func (c *Call) ReadReply(value any) (failures []string) {
+	var r reply
+	if list, ok := value.([]any); ok && len(list) > 1 {
+		value, r.messages = list[0], list[1:]
 	}
+	r.rest, _ = value.(string)
+	at := r.number()
+	for _, i := range c.order {
+		run := &c.runs[i]
+		for part := 0; part < len(run.first.Parts) && run.calls > 0; part++ {
+			answer, failure := r.record(at)
+			if failure != "" {
+				failures = append(failures, failure)
+				run.fail(part, at, KeyError(failure))
+			} else if !run.answer(part, &answer) {
+				r.garbled = true
+			}
+		}
+	}
+	if r.garbled || r.rest != "" || len(r.messages) > 0 {
+		c.Fail(errGarbled, false)
+	}
+	return failures
+}
+
+func (r *reply) number() int64 {
+	const size, most = 8, 1 << 56
 	if len(r.rest) < size {
-		r.short = true
-		return Answer{}
+		r.garbled = true
+		return 0
 	}
-	record := r.rest[:size]
-	r.rest = r.rest[size:]
-	answer := Answer{At: r.at, Granted: record[0] / 2, Report: [5]int64{record[1], record[2]}}
-	if size == 8 {
-		answer.Blocked, answer.Epoch = record[3], record[4]
-		copy(answer.Report[2:], record[5:])
-	}
-	return answer
+	number := binary.BigEndian.Uint64([]byte(r.rest[:size]))
+	r.rest, r.garbled = r.rest[size:], r.garbled || number > most
+	return int64(number)
 }
 
-// failure returns the error of the key at a place in Keys, from 1.
-func (r *reply) failure(key int) error {
-	if len(r.failures) == 0 {
-		return nil
+func (r *reply) record(at int64) (a Answer, failure string) {
+	head := r.number()
+	if head&flagFailed != 0 {
+		if len(r.messages) > 0 {
+			failure, _ = r.messages[0].(string)
+			r.messages = r.messages[1:]
+		}
+		r.garbled = r.garbled || failure == ""
+		return a, failure
 	}
-	message, failed := r.failures[key]
-	if !failed {
-		return nil
+	a = Answer{At: at, Units: head / unit, Fits: head&flagFits != 0, Report: Report{r.number(), r.number()}}
+	if head&flagMore != 0 {
+		a.Report[2], a.Report[3], a.Report[4] = r.number(), r.number(), r.number()
 	}
-	return KeyError(message)
+	if head&flagMarked != 0 {
+		a.Blocked, a.Epoch = r.number(), r.number()
+	}
+	return a, ""
 }
 
-// KeyError is the error that a script's message about one key stands for. It never holds the key.
+// answer hands one part's record to the run's operations, and reports whether it made sense. The record
+// is of the state after the whole run. Each admitted caller is shown it as it was after their own call.
+func (r *run) answer(part int, record *Answer) bool {
+	cost, left := r.first.Parts[part].Cost, record.Units
+	for op := r.first; op != nil; op = op.next {
+		p := &op.Parts[part]
+		switch {
+		case op.Err != nil:
+		case op.Verb != Take:
+			p.Answer, p.Err = *record, nil
+			p.Answer.Fits = record.Fits || record.Units > 0
+		case left >= cost:
+			left -= cost
+			p.Answer, p.Err = record.Before(cost, left), nil
+		default:
+			p.Answer, p.Err = *record, nil
+			p.Answer.Units = 0
+		}
+	}
+	if r.first.Verb == Take {
+		return left == 0
+	}
+	return left <= cost
+}
+
+func (r *run) fail(part int, at int64, err error) {
+	for op := r.first; op != nil; op = op.next {
+		op.Parts[part].Answer, op.Parts[part].Err = Answer{At: at}, err
+		if op.Err == nil && errors.Is(err, ErrNotLocal) {
+			op.Err, op.Unsent = err, op.Parts[0].Answer.Units == 0
+		}
+	}
+}
+
+// KeyError is the error that the script's message about one key stands for. It never holds the key.
 func KeyError(message string) error {
-	if strings.HasSuffix(message, "WRONGPERIOD") {
+	switch {
+	case strings.HasSuffix(message, "WRONGPERIOD"):
 		return ErrWrongPeriod
-	}
-	if strings.Contains(message, "non local key") {
+	case strings.Contains(message, "cript attempted to"): // a key of another node, or a cluster that is down
 		return ErrNotLocal
 	}
 	return errors.New(Redact(message))

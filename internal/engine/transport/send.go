@@ -140,7 +140,7 @@ func (r *Redis) conclude(c *command) error {
 }
 
 // logKeyErrors reports what the breaker never sees, such as a Redis that is out of memory.
-func (r *Redis) logKeyErrors(failures map[int]string) {
+func (r *Redis) logKeyErrors(failures []string) {
 	for _, message := range failures {
 		now, last := time.Now().Unix(), r.keyErrorLoggedAt.Load()
 		if now-last < secondsBetweenKeyErrorLogs {

@@ -31,7 +31,7 @@ type Redis struct {
 
 // Config is what a back end needs besides its client.
 type Config struct {
-	Scripts *script.Set
+	Scripts *script.Script
 	Prefix  string
 	Timeout time.Duration
 	Logger  *slog.Logger

@@ -104,6 +104,9 @@ func settleAnyRate(rate Rate) []timeline {
 			at(0, named("A", allow(ten, 6)), passes),
 			at(0, settle("A", 25), remaining(0)),
 			at(0, allow(ten, 1), refused),
+			at(0, allow(penalty(ten, hour), 0), refused, notBlocked),
+			at(0, settle("A", 10), remaining(0)),
+			at(0, allow(ten, 0), passes),
 			at(0, settle("A", 9), remaining(1)),
 		}},
 		{"the deepest debt can be undone", []step{
@@ -155,7 +158,7 @@ func blockTimelines() []timeline {
 				at(0, block(two, hour)),
 				at(0, block(two, sec)),
 				at(mins, allow(two, 1), refused, blocked, remaining(0), retryAfter(59*mins), resetAfter(59*mins)),
-				at(mins, allow(two, 0), passes),
+				at(mins, allow(two, 0), refused, blocked, retryAfter(59*mins)),
 				at(mins, block(two, hour)),
 				at(61*mins-us, allow(two, 1), refused, blocked, retryAfter(us)),
 				at(61*mins, allow(two, 2), passes),

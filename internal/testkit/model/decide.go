@@ -30,11 +30,10 @@ func (m *Model) decide(now time.Time, c Call) (Decision, error) {
 
 	admitted := true
 	for _, cl := range claims {
-		room := m.look(now, cl.Request).Remaining
 		if c.Verb == AllowUpTo {
-			cl.Cost = min(cl.Cost, max(room, 1))
+			cl.Cost = min(cl.Cost, max(m.look(now, cl.Request).Remaining, 1))
 		}
-		cl.fits = cl.Cost <= room && (cl.Limit.N > 0 || cl.Limit.Algorithm == Unlimited)
+		cl.fits = m.fits(now, cl.Request)
 		admitted = admitted && (cl.fits || cl.Limit.Shadow)
 	}
 	for _, cl := range claims {
@@ -104,6 +103,14 @@ func merge(v Verb, requests []Request) (map[identity]*claim, error) {
 	return claims, nil
 }
 
+// fits reports whether a request alone would pass. A cost of 0 does, unless the key is blocked or in debt.
+func (m *Model) fits(now time.Time, r Request) bool {
+	if r.Limit.IsLocal() {
+		return r.Limit.Algorithm == Unlimited
+	}
+	return m.blockedFor(now, r) == 0 && r.Cost <= m.meter(r).room(r.Limit, now)
+}
+
 // look reports a key's state, and decides nothing.
 func (m *Model) look(now time.Time, r Request) Decision {
 	d := Decision{Key: r.Key, Limit: r.Limit, At: now}
@@ -139,7 +146,7 @@ func (m *Model) conclude(now time.Time, c Call, cl *claim, admitted bool) Decisi
 			delay = charged.until(l, now, cost)
 		}
 		m.store(cl.Request, charged)
-	case writes && !cl.fits && l.Penalty > 0 && !l.IsLocal() && m.blockedFor(now, cl.Request) == 0:
+	case writes && !cl.fits && cl.Cost > 0 && l.Penalty > 0 && !l.IsLocal() && m.blockedFor(now, cl.Request) == 0:
 		m.block(now, cl.Request, l.Penalty)
 	}
 

@@ -1,0 +1,113 @@
+package script
+
+import (
+	"cmp"
+	"slices"
+)
+
+// A Call is one run of the script.
+type Call struct {
+	Script *Script
+	Keys   []string
+	Ops    []*Op
+
+	states    groups[State, struct{}]
+	keys      groups[keyID, key]
+	shortKeys int // they come first in Keys
+	runs      []run
+	runKeys   []int
+	order     []int // of runs, as they are sent
+}
+
+type keyID struct {
+	state int
+	tag   string
+}
+
+type key struct {
+	short   bool
+	place   int // in Keys, from 1
+	lastRun int // that starts with this key, or -1
+}
+
+// A run is the operations that ask for just the same, so that Redis works once for all of them.
+type run struct {
+	first, last *Op
+	keys        int // where its keys start in runKeys
+	previous    int // the run before that starts with the same key, or -1
+	calls       int64
+}
+
+func (c *Call) keysOf(r *run) []int { return c.runKeys[r.keys : r.keys+len(r.first.Parts)] }
+
+// arrange merges the operations into runs, and orders those so that each limit is sent few times.
+func (c *Call) arrange() {
+	c.states.reset()
+	c.keys.reset()
+	c.Keys, c.runs, c.runKeys, c.order = c.Keys[:0], c.runs[:0], c.runKeys[:0], c.order[:0]
+	for _, op := range c.Ops {
+		op.next = nil
+		if last := len(c.runs) - 1; last < 0 || !c.runs[last].join(op) {
+			c.addRun(op)
+		}
+	}
+	if len(c.states.keys) > 1 || slices.ContainsFunc(c.Ops, func(op *Op) bool { return op.Verb != c.Ops[0].Verb }) {
+		slices.SortStableFunc(c.order, func(i, j int) int {
+			a, b := &c.runs[i], &c.runs[j]
+			return cmp.Or(c.keys.keys[c.runKeys[a.keys]].state-c.keys.keys[c.runKeys[b.keys]].state, int(b.first.Verb)-int(a.first.Verb))
+		})
+	}
+}
+
+func (c *Call) addRun(op *Op) {
+	const mostTried = 8 // keeps the search short where every call on a key has another cost
+	first := c.findKey(&op.Parts[0])
+	previous := c.keys.values[first].lastRun
+	for i, tried := previous, 0; i >= 0 && tried < mostTried; i, tried = c.runs[i].previous, tried+1 {
+		if c.runs[i].join(op) {
+			return
+		}
+	}
+	c.keys.values[first].lastRun, c.order = len(c.runs), append(c.order, len(c.runs))
+	c.runs = append(c.runs, run{first: op, last: op, keys: len(c.runKeys), previous: previous})
+	c.runKeys = append(c.runKeys, first)
+	for i := 1; i < len(op.Parts); i++ {
+		c.runKeys = append(c.runKeys, c.findKey(&op.Parts[i]))
+	}
+}
+
+func (c *Call) findKey(part *Part) int {
+	state, _ := c.states.find(part.Rule.State)
+	i, added := c.keys.find(keyID{state, part.Tag})
+	if added {
+		c.keys.values[i] = key{short: part.Rule.File.ShortString, lastRun: -1}
+	}
+	return i
+}
+
+func (r *run) join(op *Op) bool {
+	first := r.first
+	if op.Verb != first.Verb || op.Verb != Take && op.Verb != Look || len(op.Args) > 0 || len(op.Parts) != len(first.Parts) {
+		return false
+	}
+	for i := range op.Parts {
+		if a, b := &op.Parts[i], &first.Parts[i]; a.Tag != b.Tag || a.Cost != b.Cost || !sameLimit(a, b) || a.Rule.State != b.Rule.State {
+			return false
+		}
+	}
+	r.last.next, r.last = op, op
+	return true
+}
+
+// sameLimit reports whether the script is told the same of two parts' limits.
+func sameLimit(a, b *Part) bool {
+	return a.Rule.Max == b.Rule.Max && a.Rule.Numbers == b.Rule.Numbers && a.Rule.Penalty == b.Rule.Penalty &&
+		a.Rule.File == b.Rule.File && a.Soft == b.Soft
+}
+
+// Fail fails every operation of the call.
+func (c *Call) Fail(err error, unsent bool) {
+	for _, op := range c.Ops {
+		op.Err, op.Unsent = err, unsent
+	}
+}

@@ -1,0 +1,140 @@
+package redislimit
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/redislimit/redislimit/internal/engine/script"
+)
+
+// A Request is one limit's share of a call.
+type Request struct {
+	Key   string
+	Limit Limit
+	Cost  int64 // 0 means 1, unlike in AllowN
+}
+
+// A request is what a call asks of one key, once it has been validated. Nothing changes it after that.
+type request struct {
+	tag   string
+	limit Limit // with the failure mode that applies
+	cost  int64
+	args  []int64 // the verb's
+	site  site    // where it goes first
+}
+
+// A result is what became of a request.
+type result struct {
+	answer     script.Answer
+	age        time.Duration // of an answer that was remembered or leased
+	err        error
+	site       site
+	mayHaveRun bool // in Redis, though no answer came
+}
+
+// A site is where a request is decided.
+type site uint8
+
+const (
+	inShared   site = iota
+	inLocal         // by FailLocal
+	failedOpen      // by FailOpen
+	stateless       // an unlimited or a suspended limit needs no state
+)
+
+func (s site) hasState() bool { return s == inShared || s == inLocal }
+
+// validate checks what every call needs, and fills in req.
+func (l *Limiter) validate(ctx context.Context, req *request, key string, limit *Limit, cost int64) error {
+	if err := limit.check(); err != nil {
+		return err
+	}
+	switch {
+	case key == "":
+		return invalid("limit %q: the key is empty, want at least 1 byte", limit.name)
+	case cost < 0:
+		return invalid("limit %q: cost is %d, want 0 to %d", limit.name, cost, limit.max)
+	}
+	l.prepare(req, key, limit, cost)
+	return l.usable(ctx)
+}
+
+func (l *Limiter) prepare(req *request, key string, limit *Limit, cost int64) {
+	req.tag, req.limit, req.cost = script.Tag(key), *limit, cost
+	req.limit.mode = cmp.Or(limit.mode, l.mode)
+	if limit.n == 0 {
+		req.site = stateless
+	}
+}
+
+func (l *Limiter) usable(ctx context.Context) error {
+	switch {
+	case ctx == nil:
+		return invalid("the context is nil")
+	case l.closed.Load():
+		return ErrClosed
+	}
+	return ctx.Err()
+}
+
+// checkSize refuses a cost that can never fit. A shadow limit reports that as any other refusal.
+func (r *request) checkSize() error {
+	if r.cost <= r.limit.max || r.site == stateless || r.limit.shadow {
+		return nil
+	}
+	return fmt.Errorf("%w: limit %q: cost is %d, want 0 to %d", ErrTooLarge, r.limit.name, r.cost, r.limit.max)
+}
+
+// checkRate refuses a limit that Acquire is for.
+func (r *request) checkRate(call string) error {
+	if r.limit.givesPermits() {
+		return invalid("limit %q: %s can't take a Concurrency limit; call Acquire or AcquireAll", r.limit.name, call)
+	}
+	return nil
+}
+
+// specAt is the limit that is in force at a site.
+func (r *request) specAt(at site) spec {
+	if at == inLocal {
+		return r.limit.mode.share(r.limit.spec)
+	}
+	return r.limit.spec
+}
+
+// A stateID names what a key has used under a limit, whatever the limit's numbers.
+type stateID struct {
+	tag   string
+	state script.State
+}
+
+func (r *request) stateID() stateID { return stateID{r.tag, r.limit.state()} }
+
+// detached returns a copy to keep. A key may be part of a much longer string, which it would keep alive.
+func (r request) detached() request {
+	r.tag = string([]byte(r.tag))
+	return r
+}
+
+func (r *result) charged() bool { return r.answer.Units > 0 }
+
+// fits reports whether the request alone would pass.
+func fits(req *request, res *result) bool {
+	if res.site.hasState() {
+		return res.answer.Fits
+	}
+	return !req.limit.isSuspended()
+}
+
+// passes reports whether the request lets its call through.
+func passes(req *request, res *result) bool { return req.limit.shadow || fits(req, res) }
+
+func allPass(reqs []request, results []result) bool {
+	for i := range reqs {
+		if !passes(&reqs[i], &results[i]) {
+			return false
+		}
+	}
+	return true
+}
