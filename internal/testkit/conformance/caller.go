@@ -2,47 +2,66 @@ package conformance
 
 import (
 	"context"
-	"fmt"
+	"sync"
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/internal/testkit/model"
 )
 
 // A Caller makes the model's calls on a real limiter, and keeps the decisions
-// and permits that later calls name. It is for one goroutine.
+// and permits that later calls name. It is safe for concurrent use.
 type Caller struct {
-	limiter   *redislimit.Limiter
-	limits    map[redislimit.Limit]model.Limit
-	decisions map[string]*redislimit.Decision
-	permits   map[string]*redislimit.Permit
+	limiter *redislimit.Limiter
+
+	mu      sync.Mutex
+	limits  map[redislimit.Limit]model.Limit
+	results map[string]result // by the call's ID
+}
+
+// A result is what a call returned, other than its error.
+type result struct {
+	decision redislimit.Decision
+	permit   *redislimit.Permit
 }
 
 // NewCaller returns a Caller of the limiter.
 func NewCaller(limiter *redislimit.Limiter) *Caller {
-	return &Caller{
-		limiter:   limiter,
-		limits:    map[redislimit.Limit]model.Limit{},
-		decisions: map[string]*redislimit.Decision{},
-		permits:   map[string]*redislimit.Permit{},
-	}
+	return &Caller{limiter: limiter, limits: map[redislimit.Limit]model.Limit{}, results: map[string]result{}}
 }
 
 // Do makes a call, and returns its answer in the model's terms.
 func (c *Caller) Do(ctx context.Context, call model.Call) (model.Decision, error) {
-	d, err := c.do(ctx, call)
-	c.decisions[call.ID] = &d
-	if d.Degraded {
-		return model.Decision{}, fmt.Errorf("a degraded decision: %+v", d)
-	}
+	permit, d, err := c.do(ctx, call)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.results[call.ID] = result{d, permit}
 	return c.translate(d), err
 }
 
-func (c *Caller) do(ctx context.Context, call model.Call) (d redislimit.Decision, err error) {
+// Permit returns the permit that a call got, or nil.
+func (c *Caller) Permit(id string) *redislimit.Permit { return c.result(id).permit }
+
+func (c *Caller) result(id string) result {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.results[id]
+}
+
+// Build is [Build] for a limit that may come back in a decision.
+func (c *Caller) Build(l model.Limit) redislimit.Limit {
+	limit := Build(l)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.limits[limit] = l
+	return limit
+}
+
+func (c *Caller) do(ctx context.Context, call model.Call) (permit *redislimit.Permit, d redislimit.Decision, err error) {
 	var r redislimit.Request
 	requests := make([]redislimit.Request, len(call.Requests))
 	for i, request := range call.Requests {
-		r = redislimit.Request{Key: request.Key, Limit: Build(request.Limit), Cost: request.Cost}
-		requests[i], c.limits[r.Limit] = r, request.Limit
+		r = redislimit.Request{Key: request.Key, Limit: c.Build(request.Limit), Cost: request.Cost}
+		requests[i] = r
 	}
 
 	switch l := c.limiter; call.Verb {
@@ -61,19 +80,21 @@ func (c *Caller) do(ctx context.Context, call model.Call) (d redislimit.Decision
 	case model.Settle:
 		d, err = c.settle(ctx, call)
 	case model.Acquire:
-		c.permits[call.ID], d, err = l.Acquire(ctx, r.Key, r.Limit)
+		permit, d, err = l.Acquire(ctx, r.Key, r.Limit)
 	case model.AcquireAll:
-		c.permits[call.ID], d, err = l.AcquireAll(ctx, requests...)
+		permit, d, err = l.AcquireAll(ctx, requests...)
 	case model.Release:
-		err = c.permits[call.Of].Release(ctx)
+		err = c.Permit(call.Of).Release(ctx)
+	case model.WaitN:
+		d, err = l.WaitN(ctx, r.Key, r.Limit, r.Cost)
 	}
-	return d, err
+	return permit, d, err
 }
 
 // settle works on a copy of the decision as it was first given, which must
 // still know what has been settled since.
 func (c *Caller) settle(ctx context.Context, call model.Call) (redislimit.Decision, error) {
-	d := *c.decisions[call.Of]
+	d := c.result(call.Of).decision
 	if call.Part != model.Whole && d.Parts != nil {
 		d = d.Parts[call.Part]
 	}
@@ -83,15 +104,15 @@ func (c *Caller) settle(ctx context.Context, call model.Call) (redislimit.Decisi
 	}
 	// These are the fields that Settle updates.
 	return redislimit.Decision{
-		Key: d.Key, Limit: d.Limit, At: d.At, Cost: d.Cost, Remaining: d.Remaining, ResetAfter: d.ResetAfter,
+		Key: d.Key, Limit: d.Limit, At: d.At, Cost: d.Cost, Remaining: d.Remaining, RefillAfter: d.RefillAfter, ResetAfter: d.ResetAfter,
 	}, nil
 }
 
 func (c *Caller) translate(d redislimit.Decision) model.Decision {
 	out := model.Decision{
 		Allowed: d.Allowed, Key: d.Key, Limit: c.limits[d.Limit], At: d.At, Cost: d.Cost,
-		Remaining: d.Remaining, RetryAfter: d.RetryAfter, ResetAfter: d.ResetAfter, Delay: d.Delay,
-		Blocked: d.Blocked, Shadowed: d.Shadowed,
+		Remaining: d.Remaining, RetryAfter: d.RetryAfter, RefillAfter: d.RefillAfter, ResetAfter: d.ResetAfter, Delay: d.Delay,
+		Blocked: d.Blocked, Shadowed: d.Shadowed, Degraded: d.Degraded,
 	}
 	for _, part := range d.Parts {
 		out.Parts = append(out.Parts, c.translate(part))
@@ -129,7 +150,22 @@ func Build(l model.Limit) redislimit.Limit {
 	if l.Penalty > 0 {
 		limit = limit.Penalty(l.Penalty)
 	}
+	if l.OnFailure.Kind != "" {
+		limit = limit.OnFailure(BuildMode(l.OnFailure))
+	}
 	return limit
+}
+
+// BuildMode returns the real failure mode that the model's describes.
+func BuildMode(m model.FailureMode) redislimit.FailureMode {
+	switch m.Kind {
+	case model.FailOpen:
+		return redislimit.FailOpen()
+	case model.FailLocal:
+		return redislimit.FailLocal(m.Replicas)
+	default:
+		return redislimit.FailClosed()
+	}
 }
 
 func buildPeriod(c model.Calendar) redislimit.Period {

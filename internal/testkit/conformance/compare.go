@@ -32,8 +32,8 @@ func show(d model.Decision) string {
 	if d.Key == "" {
 		return fmt.Sprint("done, cost ", d.Cost)
 	}
-	return fmt.Sprintf("%q %s: allowed %t, cost %d, remaining %d, retry %v, reset %v, delay %v, blocked %t, shadowed %t, at %d",
-		d.Key, d.Limit.Name, d.Allowed, d.Cost, d.Remaining, d.RetryAfter, d.ResetAfter, d.Delay, d.Blocked, d.Shadowed, d.At.UnixMicro())
+	return fmt.Sprintf("%q %s: allowed %t, cost %d, remaining %d, retry %v, refill %v, reset %v, delay %v, blocked %t, shadowed %t, degraded %t, at %d",
+		d.Key, d.Limit.Name, d.Allowed, d.Cost, d.Remaining, d.RetryAfter, d.RefillAfter, d.ResetAfter, d.Delay, d.Blocked, d.Shadowed, d.Degraded, d.At.UnixMicro())
 }
 
 // Agree reports whether the limiter's answer is one that the model's permits.
@@ -56,12 +56,15 @@ func same(got, want model.Decision) bool {
 	if want.Key == "" {
 		return got.Cost == want.Cost && !got.Allowed
 	}
-	if want.Limit.IsLocal() {
+	if want.Limit.IsStateless() {
 		got.At = want.At // no trip, so not by Redis's clock
 	}
 	if want.Limit.Algorithm == model.Concurrency && !want.Allowed && want.Limit.N > 0 &&
 		want.RetryAfter <= model.PermitHint && 0 < got.RetryAfter && got.RetryAfter <= model.PermitHint {
 		got.RetryAfter = want.RetryAfter
+	}
+	if want.Limit.Algorithm == model.Concurrency && (got.RefillAfter > 0) == (want.RefillAfter > 0) {
+		got.RefillAfter = want.RefillAfter // a permit may be released at any time
 	}
 	return got.Parts == nil && equal(got, want)
 }

@@ -98,6 +98,16 @@ func (m *Mix) settle() model.Call {
 	return model.Call{Verb: model.Settle, Of: a.id, Part: a.part, Cost: min(cost, model.MaxCount)}
 }
 
+// Refund returns a call that settles the latest admission on a state to 0, if there has been one.
+func (m *Mix) Refund(state model.State) (model.Call, bool) {
+	for _, a := range slices.Backward(m.charged) {
+		if model.StateOf(a.Key, a.Limit) == state {
+			return model.Call{Verb: model.Settle, Of: a.id, Part: a.part}, true
+		}
+	}
+	return model.Call{}, false
+}
+
 // Record notes a call's answer, so that later calls can settle or release it.
 func (m *Mix) Record(c model.Call, a Answer) {
 	if !a.Decision.Allowed || c.Verb == model.Peek {
@@ -106,7 +116,7 @@ func (m *Mix) Record(c model.Call, a Answer) {
 	if slices.ContainsFunc(c.Requests, func(r model.Request) bool { return r.Limit.Algorithm == model.Concurrency }) {
 		m.holding = append(m.holding, c.ID)
 	}
-	for i, part := range partsOf(a.Decision) {
+	for i, part := range PartsOf(a.Decision) {
 		if part.Cost > 0 && !part.Shadowed && part.Limit.Algorithm != model.Concurrency {
 			request := model.Request{Key: part.Key, Limit: part.Limit, Cost: part.Cost}
 			m.charged = append(m.charged, admission{request, c.ID, i, c.Verb.HasParts()})
@@ -124,8 +134,8 @@ func recent[T any](r *rand.Rand, list []T) T {
 	return list[len(list)-int(between(r, 1, int64(len(list))))]
 }
 
-// partsOf returns a decision for each request of a call.
-func partsOf(d model.Decision) []model.Decision {
+// PartsOf returns a decision for each request of a call.
+func PartsOf(d model.Decision) []model.Decision {
 	if d.Parts == nil {
 		return []model.Decision{d}
 	}

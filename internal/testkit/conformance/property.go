@@ -87,7 +87,7 @@ func probeRetry(s *session, c model.Call, refusal model.Decision) {
 // probeRemaining checks that exactly Remaining more units pass.
 func probeRemaining(s *session, d model.Decision) {
 	l := d.Limit
-	if l.Shadow || l.IsLocal() || l.Algorithm == model.Concurrency {
+	if l.Shadow || l.IsStateless() || l.Algorithm == model.Concurrency {
 		return
 	}
 	if got := s.do(single(model.AllowUpTo, model.Request{Key: d.Key, Limit: l, Cost: l.Max()})); got.Cost != d.Remaining {

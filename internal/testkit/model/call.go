@@ -27,6 +27,7 @@ const (
 	Acquire    Verb = "Acquire"
 	AcquireAll Verb = "AcquireAll"
 	Release    Verb = "Release"
+	WaitN      Verb = "WaitN" // the model doesn't wait, so this is only for the real limiter
 )
 
 // HasParts reports whether the verb takes several requests.
@@ -71,16 +72,18 @@ type Request struct {
 
 // A Decision has the fields of the limiter's own.
 type Decision struct {
-	Allowed    bool
-	Key        string
-	Limit      Limit
-	At         time.Time
-	Cost       int64
-	Remaining  int64
-	RetryAfter time.Duration
-	ResetAfter time.Duration
-	Delay      time.Duration
-	Blocked    bool
-	Shadowed   bool
-	Parts      []Decision
+	Allowed     bool
+	Key         string
+	Limit       Limit
+	At          time.Time
+	Cost        int64
+	Remaining   int64
+	RetryAfter  time.Duration
+	RefillAfter time.Duration
+	ResetAfter  time.Duration
+	Delay       time.Duration
+	Blocked     bool
+	Shadowed    bool
+	Degraded    bool // never, in the model
+	Parts       []Decision
 }

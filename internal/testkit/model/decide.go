@@ -43,7 +43,7 @@ func (m *Model) decide(now time.Time, c Call) (Decision, error) {
 	parts := make([]Decision, len(requests))
 	receipts := make([]receipt, len(requests))
 	for i, r := range requests {
-		parts[i] = claims[identify(r.Key, r.Limit)].outcome
+		parts[i] = claims[StateOf(r.Key, r.Limit)].outcome
 		parts[i].Cost = min(parts[i].Cost, r.Cost)
 		receipts[i] = receipt{Request{r.Key, r.Limit, parts[i].Cost}, []charge{{c.ID, parts[i].Cost}}}
 		if c.Verb == AllowUpTo && r.Limit.Shadow {
@@ -82,10 +82,10 @@ func normalize(c Call) ([]Request, error) {
 }
 
 // merge adds up the requests that share their state.
-func merge(v Verb, requests []Request) (map[identity]*claim, error) {
-	claims := map[identity]*claim{}
+func merge(v Verb, requests []Request) (map[State]*claim, error) {
+	claims := map[State]*claim{}
 	for _, r := range requests {
-		id := identify(r.Key, r.Limit)
+		id := StateOf(r.Key, r.Limit)
 		switch cl := claims[id]; {
 		case cl == nil:
 			claims[id] = &claim{Request: r}
@@ -96,7 +96,7 @@ func merge(v Verb, requests []Request) (map[identity]*claim, error) {
 		}
 	}
 	for _, cl := range claims {
-		if l := cl.Limit; cl.Cost > l.Max() && v != AllowUpTo && !l.Shadow && !l.IsLocal() {
+		if l := cl.Limit; cl.Cost > l.Max() && v != AllowUpTo && !l.Shadow && !l.IsStateless() {
 			return nil, ErrTooLarge
 		}
 	}
@@ -105,7 +105,7 @@ func merge(v Verb, requests []Request) (map[identity]*claim, error) {
 
 // fits reports whether a request alone would pass. A cost of 0 does, unless the key is blocked or in debt.
 func (m *Model) fits(now time.Time, r Request) bool {
-	if r.Limit.IsLocal() {
+	if r.Limit.IsStateless() {
 		return r.Limit.Algorithm == Unlimited
 	}
 	return m.blockedFor(now, r) == 0 && r.Cost <= m.meter(r).room(r.Limit, now)
@@ -118,12 +118,15 @@ func (m *Model) look(now time.Time, r Request) Decision {
 	case r.Limit.Algorithm == Unlimited:
 		d.Remaining = math.MaxInt64
 	case r.Limit.N == 0:
-		d.ResetAfter = r.Limit.Period()
+		d.RefillAfter, d.ResetAfter = r.Limit.Period(), r.Limit.Period()
 	default:
 		blocked := m.blockedFor(now, r)
 		d.ResetAfter = max(blocked, m.meter(r).until(r.Limit, now, 0))
 		if blocked == 0 {
 			d.Remaining = max(0, m.meter(r).room(r.Limit, now))
+		}
+		if d.Remaining < r.Limit.Max() {
+			d.RefillAfter = max(blocked, m.meter(r).until(r.Limit, now, r.Limit.Max()-d.Remaining-1))
 		}
 	}
 	return d
@@ -146,7 +149,7 @@ func (m *Model) conclude(now time.Time, c Call, cl *claim, admitted bool) Decisi
 			delay = charged.until(l, now, cost)
 		}
 		m.store(cl.Request, charged)
-	case writes && !cl.fits && cl.Cost > 0 && l.Penalty > 0 && !l.IsLocal() && m.blockedFor(now, cl.Request) == 0:
+	case writes && !cl.fits && cl.Cost > 0 && l.Penalty > 0 && !l.IsStateless() && m.blockedFor(now, cl.Request) == 0:
 		m.block(now, cl.Request, l.Penalty)
 	}
 
@@ -176,6 +179,7 @@ func Summarize(parts []Decision) Decision {
 		d.Delay = max(d.Delay, p.Delay)
 		d.Blocked = d.Blocked || p.Blocked
 		d.Shadowed = d.Shadowed || p.Shadowed
+		d.Degraded = d.Degraded || p.Degraded
 	}
 	return d
 }

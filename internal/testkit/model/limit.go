@@ -32,7 +32,24 @@ type Limit struct {
 	FromFirst bool          // FixedWindow
 	Shadow    bool
 	Penalty   time.Duration
+	OnFailure FailureMode // the model never fails, so it ignores this
 }
+
+// A FailureMode says what decides a call when Redis doesn't. The zero value leaves that to the limiter.
+type FailureMode struct {
+	Kind     FailureKind
+	Replicas int // FailLocal
+}
+
+// A FailureKind is a FailureMode without its number.
+type FailureKind string
+
+// The kinds of failure mode.
+const (
+	FailClosed FailureKind = "FailClosed"
+	FailOpen   FailureKind = "FailOpen"
+	FailLocal  FailureKind = "FailLocal"
+)
 
 // IsBucket reports whether units drain continuously.
 func (l Limit) IsBucket() bool { return l.Algorithm == TokenBucket || l.Algorithm == LeakyBucket }
@@ -53,8 +70,11 @@ func (l Limit) Period() time.Duration {
 	return l.Per
 }
 
-// IsLocal reports whether calls are decided without stored state or Redis's clock.
-func (l Limit) IsLocal() bool { return l.Algorithm == Unlimited || l.N == 0 }
+// Expiry returns when a unit that is charged at t stops counting, if the key is unused. It isn't for buckets.
+func (l Limit) Expiry(t time.Time) time.Time { return window{}.expiry(l, t) }
+
+// IsStateless reports whether calls are decided without stored state or Redis's clock.
+func (l Limit) IsStateless() bool { return l.Algorithm == Unlimited || l.N == 0 }
 
 // String lists the fields that are set.
 func (l Limit) String() string {
@@ -75,16 +95,23 @@ func (l Limit) String() string {
 	if l.Penalty > 0 {
 		s += fmt.Sprint(", penalty ", l.Penalty)
 	}
+	if l.OnFailure.Kind != "" {
+		s += fmt.Sprint(", ", l.OnFailure)
+	}
 	return s + ")"
 }
 
-// identity is what state belongs to: all but the numbers that a plan may change.
-type identity struct {
+// A State names what is stored for a key's limit: all but the numbers that a plan may change.
+type State struct {
 	key   string
 	limit Limit
 }
 
-func identify(key string, l Limit) identity {
-	l.N, l.Burst, l.Penalty = 0, 0, 0
-	return identity{key, l}
+// String names the key and the limit.
+func (s State) String() string { return s.key + " under " + s.limit.Name }
+
+// StateOf returns the state that a limit uses for a key.
+func StateOf(key string, l Limit) State {
+	l.N, l.Burst, l.Penalty, l.OnFailure = 0, 0, 0, FailureMode{}
+	return State{key, l}
 }

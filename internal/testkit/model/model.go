@@ -24,8 +24,8 @@ const (
 
 // A Model is the state that all limiters share. Use [New].
 type Model struct {
-	meters   map[identity]meter
-	blocks   map[identity]time.Time
+	meters   map[State]meter
+	blocks   map[State]time.Time
 	receipts map[string][]receipt // by the ID of an admitted call, one for each request
 }
 
@@ -51,7 +51,7 @@ type charge struct {
 
 // New returns a model in which no key has been used.
 func New() *Model {
-	return &Model{map[identity]meter{}, map[identity]time.Time{}, map[string][]receipt{}}
+	return &Model{map[State]meter{}, map[State]time.Time{}, map[string][]receipt{}}
 }
 
 // Clone returns a model that goes on separately from the same state.
@@ -68,7 +68,7 @@ func (m *Model) String() string {
 
 func describe[K comparable, V any](entries map[K]V) (lines []string) {
 	for k, v := range entries {
-		lines = append(lines, fmt.Sprint(k, v))
+		lines = append(lines, fmt.Sprintf("%#v %v", k, v))
 	}
 	return lines
 }
@@ -83,7 +83,7 @@ func (m *Model) Do(now time.Time, c Call) (Decision, error) {
 	case Release:
 		m.release(now, c)
 	case Reset:
-		id := identify(c.Requests[0].Key, c.Requests[0].Limit)
+		id := StateOf(c.Requests[0].Key, c.Requests[0].Limit)
 		delete(m.meters, id)
 		delete(m.blocks, id)
 	case Block:
@@ -94,8 +94,11 @@ func (m *Model) Do(now time.Time, c Call) (Decision, error) {
 	return Decision{}, nil
 }
 
+// Admitted reports whether the model has admitted the call that has an ID.
+func (m *Model) Admitted(id string) bool { return m.receipts[id] != nil }
+
 func (m *Model) meter(r Request) meter {
-	if found, ok := m.meters[identify(r.Key, r.Limit)]; ok {
+	if found, ok := m.meters[StateOf(r.Key, r.Limit)]; ok {
 		return found
 	}
 	if r.Limit.IsBucket() {
@@ -104,18 +107,14 @@ func (m *Model) meter(r Request) meter {
 	return window{}
 }
 
-func (m *Model) store(r Request, to meter) { m.meters[identify(r.Key, r.Limit)] = to }
+func (m *Model) store(r Request, to meter) { m.meters[StateOf(r.Key, r.Limit)] = to }
 
 func (m *Model) block(now time.Time, r Request, d time.Duration) {
-	if b, ok := m.meter(r).(bucket); ok {
-		// A block is stored with the bucket, which is written as its caller sees it.
-		m.store(r, b.rebase(max(b.n, r.Limit.N), now, b.used(r.Limit, now)))
-	}
 	if d = min(d, Century); d > m.blockedFor(now, r) {
-		m.blocks[identify(r.Key, r.Limit)] = now.Add(d)
+		m.blocks[StateOf(r.Key, r.Limit)] = now.Add(d)
 	}
 }
 
 func (m *Model) blockedFor(now time.Time, r Request) time.Duration {
-	return max(0, m.blocks[identify(r.Key, r.Limit)].Sub(now))
+	return max(0, m.blocks[StateOf(r.Key, r.Limit)].Sub(now))
 }

@@ -19,7 +19,7 @@ func (m *Model) settle(now time.Time, c Call) (Decision, error) {
 	if c.Part != Whole && receipts[c.Part].Limit.Algorithm == Concurrency {
 		return Decision{}, ErrInvalid
 	}
-	if c.Part != Whole && (receipts[c.Part].Cost == c.Cost || receipts[c.Part].Limit.IsLocal()) {
+	if c.Part != Whole && (receipts[c.Part].Cost == c.Cost || receipts[c.Part].Limit.IsStateless()) {
 		return Decision{Cost: c.Cost}, nil
 	}
 	for i, r := range receipts {
@@ -42,7 +42,7 @@ func (m *Model) settle(now time.Time, c Call) (Decision, error) {
 
 // correct brings a receipt to the cost that a Settle names.
 func (m *Model) correct(now time.Time, r receipt, c Call) receipt {
-	if r.Limit.IsLocal() {
+	if r.Limit.IsStateless() {
 		return r
 	}
 	r.charges = slices.Clone(r.charges)
