@@ -54,6 +54,9 @@ func (p *Pool) Put(job *Job) {
 	p.free.Put(job)
 }
 
+// Context returns the context of the job's caller.
+func (j *Job) Context() context.Context { return j.ctx }
+
 // Pass marks the job as sent, unless its caller has left.
 func (j *Job) Pass() bool {
 	return j.ctx.Err() == nil && (j.state.CompareAndSwap(waiting, sent) || j.state.Load() == sent)

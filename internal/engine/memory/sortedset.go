@@ -1,14 +1,14 @@
 package memory
 
 import (
-	"cmp"
-	"slices"
 	"sort"
+
+	"github.com/tidwall/btree"
 )
 
-// A sortedSet has whole scores.
+// A sortedSet has whole scores. Its zero value is empty.
 type sortedSet struct {
-	members []member // by score, then name
+	members *btree.BTreeG[member] // by score, then name
 	scores  map[string]int64
 }
 
@@ -17,38 +17,37 @@ type member struct {
 	score int64
 }
 
-func (z *sortedSet) search(m member) int {
-	i, _ := slices.BinarySearchFunc(z.members, m, func(a, b member) int {
-		return cmp.Or(cmp.Compare(a.score, b.score), cmp.Compare(a.name, b.name))
-	})
-	return i
+func (m member) isBefore(other member) bool {
+	return m.score < other.score || m.score == other.score && m.name < other.name
+}
+
+func (z *sortedSet) len() int { return len(z.scores) }
+
+// at returns the member of a rank, counting from 0.
+func (z *sortedSet) at(rank int) member {
+	m, _ := z.members.GetAt(rank)
+	return m
 }
 
 func (z *sortedSet) add(m member) {
-	z.remove(m.name)
 	if z.scores == nil {
-		z.scores = make(map[string]int64)
+		z.members, z.scores = btree.NewBTreeGOptions(member.isBefore, btree.Options{NoLocks: true}), map[string]int64{}
 	}
-	z.members, z.scores[m.name] = slices.Insert(z.members, z.search(m), m), m.score
+	z.remove(m.name)
+	z.members.Set(m)
+	z.scores[m.name] = m.score
 }
 
 func (z *sortedSet) remove(name string) {
 	if score, ok := z.scores[name]; ok {
-		i := z.search(member{name, score})
-		z.removeRange(i, i+1)
+		z.members.Delete(member{name, score})
+		delete(z.scores, name)
 	}
 }
 
-// between returns where the members with scores from low to high start and end.
+// between returns the ranks at which the members with scores from low to high start and end.
 func (z *sortedSet) between(low, high int64) (from, to int) {
-	from = sort.Search(len(z.members), func(i int) bool { return z.members[i].score >= low })
-	to = sort.Search(len(z.members), func(i int) bool { return z.members[i].score > high })
+	from = sort.Search(z.len(), func(i int) bool { return z.at(i).score >= low })
+	to = sort.Search(z.len(), func(i int) bool { return z.at(i).score > high })
 	return from, max(from, to)
-}
-
-func (z *sortedSet) removeRange(from, to int) {
-	for _, m := range z.members[from:to] {
-		delete(z.scores, m.name)
-	}
-	z.members = slices.Delete(z.members, from, to)
 }
