@@ -2,6 +2,7 @@ package grpclimit
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -79,12 +80,8 @@ func (p *pacer) wait(ctx context.Context, cc *grpc.ClientConn, method string) (s
 	if err != nil {
 		return "", unsentError{err}
 	}
-	d, err := p.limiter.Wait(ctx, key, p.limit)
-	if err != nil {
+	if _, err := p.limiter.Wait(ctx, key, p.limit); err != nil {
 		return "", unsentError{err}
-	}
-	if !d.Allowed {
-		return "", status.Errorf(codes.ResourceExhausted, "grpclimit: the limit %q is suspended", p.limit.Name())
 	}
 	return key, nil
 }
@@ -142,6 +139,12 @@ func (s *watchedStream) RecvMsg(m any) error {
 // out, since a handler may return that to a client of its own.
 type unsentError struct{ cause error }
 
-func (e unsentError) Error() string              { return "grpclimit: the call was not sent: " + e.cause.Error() }
-func (e unsentError) Unwrap() error              { return e.cause }
-func (e unsentError) GRPCStatus() *status.Status { return errorStatus(e.cause) }
+func (e unsentError) Error() string { return "grpclimit: the call was not sent: " + e.cause.Error() }
+func (e unsentError) Unwrap() error { return e.cause }
+
+func (e unsentError) GRPCStatus() *status.Status {
+	if errors.Is(e.cause, redislimit.ErrSuspended) {
+		return status.New(codes.ResourceExhausted, "the rate limit is suspended")
+	}
+	return errorStatus(e.cause)
+}

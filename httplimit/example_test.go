@@ -45,7 +45,7 @@ func ExampleMiddleware() {
 	printReplies(server.Handler, 3)
 	// Output:
 	// 200 "address";r=1;t=1
-	// 200 "address";r=0;t=2
+	// 200 "address";r=0;t=1
 	// 429 "address";r=0;t=1
 }
 

@@ -25,7 +25,7 @@ var limitHeaders = [...]string{headerPolicy, headerState, headerLimit, headerRem
 // SetHeaders tells a client about a decision that came without an error:
 //
 //	RateLimit-Policy: "api";q=100;w=60   an item for each limit
-//	RateLimit: "api";r=50;t=30           likewise
+//	RateLimit: "api";r=50;t=1            what remains, and when more comes
 //	X-RateLimit-Limit: 100               the tightest limit's Max
 //	X-RateLimit-Remaining: 50
 //	X-RateLimit-Reset: 1767225630        in Unix seconds

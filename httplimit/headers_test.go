@@ -56,6 +56,10 @@ func TestHeaders(t *testing.T) {
 			limits{redislimit.TokenBucket("api", 2, 3*time.Second, 7)}, 1,
 			fields{`"api";q=2;w=3`, `"api";r=6;t=2`, "7", "6", unix(2), ""},
 		},
+		"a bucket's last admission": {
+			limits{redislimit.TokenBucket("api", 60, time.Minute, 60)}, 60,
+			fields{`"api";q=60;w=60`, `"api";r=0;t=1`, "60", "0", unix(60), ""},
+		},
 		"an empty bucket, full long after the retry": {
 			limits{redislimit.TokenBucket("api", 1, 10*time.Second, 3)}, 4,
 			fields{`"api";q=1;w=10`, `"api";r=0;t=10`, "3", "0", unix(30), "10"},
@@ -109,6 +113,32 @@ func TestHeaders(t *testing.T) {
 				}
 				wantFields(t, get(h).Header(), c.want)
 			})
+		})
+	}
+}
+
+// A client with nothing left that waits for t is admitted, and not a second sooner.
+func TestMoreIsAvailableAfterT(t *testing.T) {
+	for _, limit := range []redislimit.Limit{
+		redislimit.FixedWindow("fixed", 3, time.Minute),
+		redislimit.SlidingLog("log", 3, time.Minute),
+		redislimit.SlidingWindow("sliding", 3, time.Minute, time.Second),
+		redislimit.TokenBucket("token", 3, time.Minute, 3),
+		redislimit.Quota("quota", 3, redislimit.Daily, nil),
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			h := httplimit.Middleware(inMemory(t), limit, byUser)(hello)
+			var state string
+			for range 3 {
+				time.Sleep(2500 * time.Millisecond)
+				state = get(h).Header().Get("RateLimit")
+			}
+			wait, err := time.ParseDuration(strings.TrimPrefix(state, `"`+limit.Name()+`";r=0;t=`) + "s")
+			must(t, err)
+			time.Sleep(wait - time.Second)
+			wantStatuses(t, h, 429)
+			time.Sleep(time.Second)
+			wantStatuses(t, h, 200)
 		})
 	}
 }

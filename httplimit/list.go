@@ -92,7 +92,7 @@ func (l list) withState(d *redislimit.Decision) list {
 	case d.Limit.Algorithm() == redislimit.AlgorithmConcurrency: // Permits come back at no set time.
 		return l
 	default:
-		return l.withParam(paramReset, seconds(d.ResetAfter))
+		return l.withParam(paramReset, seconds(d.RefillAfter))
 	}
 }
 

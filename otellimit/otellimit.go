@@ -13,8 +13,9 @@
 // A call gets a span when its context is part of a trace that is being recorded.
 // It never starts a trace.
 //
-// Keys never become attributes. The first 256 limit names do; later ones share
-// the value "(other)", and names that aren't valid share "(invalid)".
+// Keys and FairShare members never become attributes. The first 256 limit names
+// do; later ones share the value "(other)", and names that aren't valid share
+// "(invalid)".
 package otellimit
 
 import (
@@ -100,5 +101,6 @@ func (o *Observer) Observe(ctx context.Context, e redislimit.Event) {
 	}
 }
 
-// Watch has a limiter's nodes read at each collection. [redislimit.New] calls it.
+// Watch has a limiter's nodes read at each collection, until it closes.
+// [redislimit.New] calls it.
 func (o *Observer) Watch(stats func() redislimit.Stats) { o.nodes.Watch(stats) }

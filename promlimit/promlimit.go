@@ -8,8 +8,9 @@
 //	redislimit_node_batches_total{node}                   batches sent
 //	redislimit_node_batched_calls_total{node}             the calls in them
 //
-// Keys never become labels. The first 256 limit names do; later ones share the
-// label "(other)", and names that aren't valid share "(invalid)".
+// Keys and FairShare members never become labels. The first 256 limit names do;
+// later ones share the label "(other)", and names that aren't valid share
+// "(invalid)".
 package promlimit
 
 import (
@@ -73,7 +74,8 @@ func (o *Observer) Observe(_ context.Context, e redislimit.Event) {
 	}
 }
 
-// Watch has a limiter's nodes read at each scrape. [redislimit.New] calls it.
+// Watch has a limiter's nodes read at each scrape, until it closes.
+// [redislimit.New] calls it.
 func (o *Observer) Watch(stats func() redislimit.Stats) { o.nodes.Watch(stats) }
 
 // collectors register as one, so that a failure leaves none of them behind.

@@ -17,7 +17,7 @@ type Outcome string
 const (
 	Allowed  Outcome = "allowed"
 	Refused  Outcome = "refused"
-	Blocked  Outcome = "blocked"   // refused by a penalty or by Block
+	Blocked  Outcome = "blocked"   // refused by a penalty, a block or a ban
 	Shadowed Outcome = "shadowed"  // allowed, but a shadow limit would have refused
 	HeldBack Outcome = "held_back" // this part fitted, but another refused the call
 	OK       Outcome = "ok"        // a call that admits nothing, such as Reset
@@ -45,6 +45,7 @@ var errorOutcomes = []struct {
 	{redislimit.ErrTooLarge, TooLarge},
 	{redislimit.ErrInvalid, Invalid},
 	{redislimit.ErrClosed, Closed},
+	{redislimit.ErrSuspended, Refused}, // Allow counts it so, and the alerts look for it there.
 	{context.Canceled, Canceled},
 	{context.DeadlineExceeded, Deadline},
 }
@@ -67,11 +68,11 @@ func OfCall(e *redislimit.Event) Outcome {
 	return ofPart(e, &e.Decision)
 }
 
-// Decides reports whether the call asked to be admitted. The others, Peek among
-// them, say nothing about how much traffic a limit lets through.
+// Decides reports whether the call asked to be admitted. The others, Peek and
+// Charge among them, say nothing about how much traffic a limit lets through.
 func Decides(e *redislimit.Event) bool {
 	switch e.Op {
-	case "allow", "allow_up_to", "allow_all", "wait", "acquire":
+	case "allow", "allow_up_to", "allow_all", "wait", "wait_all", "acquire":
 		return true
 	}
 	return false

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/redislimit/redislimit"
 )
@@ -32,6 +34,9 @@ func TestOutcomes(t *testing.T) {
 			"one part refuses", "allow_all", decision{Limit: b, Parts: []decision{{Limit: a, Allowed: true}, {Limit: b, Degraded: true}}},
 			Refused, []Part{{"a", HeldBack, false}, {"b", Refused, true}},
 		},
+		{"waited for all", "wait_all", decision{Limit: a, Allowed: true}, Allowed, []Part{{"a", Allowed, false}}},
+		{"a charge asks for nothing", "charge", decision{Limit: a}, OK, nil},
+		{"nor does an unblock", "unblock", decision{Limit: a}, OK, nil},
 		{"a peek refuses nobody", "peek", decision{Limit: a}, OK, nil},
 		{"nor does a settle", "settle", decision{Limit: a}, OK, nil},
 	}
@@ -50,6 +55,7 @@ func TestErrors(t *testing.T) {
 		TooLarge:    redislimit.ErrTooLarge,
 		Invalid:     redislimit.ErrInvalid,
 		Closed:      redislimit.ErrClosed,
+		Refused:     redislimit.ErrSuspended,
 		Canceled:    context.Canceled,
 		Deadline:    context.DeadlineExceeded,
 		Failed:      errors.New("something else"),
@@ -105,5 +111,51 @@ func TestNodesAddUp(t *testing.T) {
 	want := map[string]redislimit.NodeStats{"a": {Down: true, Queued: 11, Batches: 22, Calls: 33}, "b\uFFFD": {Calls: 1}}
 	if got := nodes.Read(); !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestNodeCountsNeverFall(t *testing.T) {
+	type node = redislimit.NodeStats
+	listing := func(n node) redislimit.Stats {
+		n.Addr = "a"
+		return redislimit.Stats{Nodes: []node{n}}
+	}
+	synctest.Test(t, func(t *testing.T) {
+		var nodes Nodes
+		var stats redislimit.Stats
+		nodes.Watch(func() redislimit.Stats { return stats })
+		for _, step := range []struct {
+			name  string
+			stats redislimit.Stats
+			want  node
+		}{
+			{"down", listing(node{Down: true, Queued: 4, Batches: 5, Calls: 50}), node{Down: true, Queued: 4, Batches: 5, Calls: 50}},
+			{"left the cluster", redislimit.Stats{}, node{Batches: 5, Calls: 50}},
+			{"came back", listing(node{Batches: 6, Calls: 60}), node{Batches: 11, Calls: 110}},
+			{"left and came back unseen", listing(node{Batches: 1, Calls: 10}), node{Batches: 12, Calls: 120}},
+			{"closed", redislimit.Stats{Closed: true, Nodes: []node{{Addr: "a", Down: true, Batches: 2, Calls: 20}}}, node{Batches: 13, Calls: 130}},
+			{"no longer read", listing(node{Batches: 99}), node{Batches: 13, Calls: 130}},
+		} {
+			stats = step.stats
+			if got := nodes.Read()["a"]; got != step.want {
+				t.Errorf("%s: got %+v, want %+v", step.name, got, step.want)
+			}
+		}
+		time.Sleep(keepUnlisted + time.Second)
+		if got := nodes.Read(); len(got) > 0 {
+			t.Errorf("an unused node is still reported: %v", got)
+		}
+	})
+}
+
+func TestClosedLimitersAreDroppedWithoutARead(t *testing.T) {
+	var nodes Nodes
+	for range 1000 {
+		nodes.Watch(func() redislimit.Stats {
+			return redislimit.Stats{Closed: true, Nodes: []redislimit.NodeStats{{Addr: "a", Calls: 1}}}
+		})
+	}
+	if kept, calls := len(nodes.limiters), nodes.Read()["a"].Calls; kept > 1 || calls != 1000 {
+		t.Errorf("kept %d limiters and %d calls, want at most 1 and 1000", kept, calls)
 	}
 }

@@ -6,10 +6,12 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/prometheus/client_golang/prometheus"
@@ -27,7 +29,7 @@ type Factory func(t testing.TB, reg *prometheus.Registry) redislimit.StatsObserv
 // Run tests the observers that newObserver makes.
 func Run(t *testing.T, newObserver Factory) {
 	for name, test := range map[string]func(*testing.T, *prometheus.Registry, redislimit.StatsObserver){
-		"Calls": testCalls, "Labels": testLabels, "Nodes": testNodes, "Outage": testOutage,
+		"Calls": testCalls, "Labels": testLabels, "Nodes": testNodes, "Outage": testOutage, "Closed": testClosed,
 	} {
 		t.Run(name, func(t *testing.T) {
 			reg := prometheus.NewPedanticRegistry()
@@ -120,6 +122,34 @@ func testNodes(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserve
 	want(t, reg, "redislimit_node_queued_calls", map[string]float64{`{node="a"}`: 2, `{node="b"}`: 0})
 	want(t, reg, "redislimit_node_batches_total", map[string]float64{`{node="a"}`: 4, `{node="b"}`: 0})
 	want(t, reg, "redislimit_node_batched_calls_total", map[string]float64{`{node="a"}`: 6, `{node="b"}`: 0})
+}
+
+func testClosed(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserver) {
+	mini := miniredis.RunT(t)
+	rdb := redis.NewClient(&redis.Options{Addr: mini.Addr()})
+	defer rdb.Close()
+	var closed []weak.Pointer[redislimit.Limiter]
+	var calls uint64
+	for range 3 {
+		l, err := redislimit.New(rdb, redislimit.WithObserver(o), redislimit.WithTimeout(30*time.Second))
+		must(t, err)
+		_, err = l.Allow(t.Context(), "k", redislimit.SlidingLog("api", 9, time.Hour))
+		must(t, err)
+		calls += l.Stats().Nodes[0].Calls
+		must(t, l.Close())
+		closed = append(closed, weak.Make(l))
+	}
+	for range 2 { // The first read drops the limiters, and the second has only the totals.
+		want(t, reg, "redislimit_node_batched_calls_total", map[string]float64{fmt.Sprintf("{node=%q}", mini.Addr()): float64(calls)})
+	}
+	for range 3 { // A sync.Pool keeps what it is part of for two collections.
+		runtime.GC()
+	}
+	for _, l := range closed {
+		if l.Value() != nil {
+			t.Error("a closed limiter is still in memory")
+		}
+	}
 }
 
 func testOutage(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserver) {
