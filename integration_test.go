@@ -351,6 +351,7 @@ func TestRefusalsAndLooksWriteNothing(t *testing.T) {
 			idle := countWrites(t, server)
 			do(true, model.AcquireAll, full)
 			do(false, model.Block, banned)
+			do(false, model.AcquireAll, fresh, full) // the first keys to meet make the limiter check the server
 			before := countWrites(t, server)
 			if before == idle {
 				t.Fatal("the server counted no write for a charge")

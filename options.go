@@ -114,11 +114,10 @@ func WithMaxKeys(n int) Option {
 	}
 }
 
-// WithUndeclaredKeys says whether a Cluster node gets one script for a whole batch, which is several
-// times faster than one for each slot. Such a script doesn't declare its keys, and goes through the node's
-// own client, so only hooks added in [redis.ClusterClient.OnNewNode] see it.
+// WithUndeclaredKeys says whether a Cluster node gets one script for a whole batch, which is much
+// faster than one for each slot. Such a script doesn't declare its keys, which Redis allows but discourages.
 //
-// By default it is on for Redis 6.0 to 8.2 and Valkey 7 and 8, whose slot migration is known to be safe for
+// By default it is on for Redis 6 to 8 and Valkey 7 and 8, whose slot migration is known to be safe for
 // it. Even when it is on, a node must first show that it refuses a key that it doesn't own.
 func WithUndeclaredKeys(on bool) Option {
 	return func(o *options) error {

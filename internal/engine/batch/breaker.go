@@ -4,15 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 )
 
 const (
-	// failuresToOpen is more than lanesWhenFull, so that one reset of every connection is no outage.
+	// failuresToOpen is more than workersWhenFull, so that one reset of every connection is no outage.
 	failuresToOpen = 5
 	probePause     = 100 * time.Millisecond
-	// probePatience is how long a probe may go unanswered before another sets out beside it.
-	probePatience = time.Second
+	// longestProbeGap is how long probes may go unanswered before another starts beside them.
+	longestProbeGap = time.Second
+	// connectTime is how long past the timeout a probe may take, since it usually has to connect first.
+	connectTime = 5 * time.Second
 )
 
 // ErrGone is for a Sender to wrap when its node can never answer again, so that probing stops.
@@ -20,74 +23,89 @@ var ErrGone = errors.New("the Redis client is closed")
 
 // A breaker fails jobs at once while their node is down. Probes, not callers, find out when it is back.
 type breaker struct {
-	failures int   // trips in a row
-	outage   error // nil while the node is up
-	since    time.Duration
-	tag      string // a key on the node
+	answeredAfter time.Duration // the node's last answer, by the canary's count of time spent listening
+	failures      int           // trips in a row
+	cause         error         // the last failure since that answer, timeouts aside
 
-	probes    context.Context
-	cancel    context.CancelFunc
+	outage error // nil while the node is up
+	since  time.Duration
+	tag    string // a key on the node
+	gone   bool
+
+	probes    int // unanswered
 	nextProbe time.Duration
 }
 
-func (b *breaker) probing() bool { return b.probes != nil && b.probes.Err() == nil }
+// A change is the start or the end of an outage, to be logged once the queue's lock is released.
+type change struct {
+	began  error
+	ended  bool
+	lasted time.Duration
+}
 
-func (b *breaker) stopProbing() {
-	if b.cancel != nil {
-		b.cancel()
+func (q *Queue) log(c change) {
+	if c.began != nil {
+		q.Logger.Error("redislimit: Redis is unavailable", "node", q.name, "error", c.began)
+	} else if c.ended {
+		q.Logger.Warn("redislimit: Redis is back", "node", q.name, "outage", c.lasted.Round(time.Millisecond))
 	}
 }
 
-// tripFailed counts a failed trip. It returns the cause if an outage begins with it.
-func (q *Queue) tripFailed(cause error, tag string, now time.Duration) (began error) {
+// answered ends an outage. However late an answer comes, it shows that the node is alive.
+func (q *Queue) answered(now time.Duration) change {
 	b := &q.breaker
-	if b.failures++; b.failures < failuresToOpen || b.outage != nil || q.closed {
-		return nil
-	}
-	b.outage, b.since, b.tag, b.nextProbe = fmt.Errorf("%s is down: %w", q.addr, cause), now, tag, now
-	b.probes, b.cancel = context.WithCancel(context.Background())
-	q.failQueued(b.outage)
-	q.arm(now)
-	return cause
+	c := change{ended: b.outage != nil && !q.closed, lasted: now - b.since}
+	b.answeredAfter, b.failures, b.cause, b.outage, b.gone = q.canary.listened, 0, nil, nil, false
+	return c
 }
 
-func (q *Queue) logOutage(began error) {
-	if began != nil {
-		q.Logger.Error("redislimit: Redis is unavailable", "node", q.addr, "error", began)
+// noteFailure keeps an error that says more than a timeout does, to explain later timeouts with.
+func (b *breaker) noteFailure(err error) {
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		b.cause = err
 	}
 }
+
+// tripFailed counts a failed trip, unless this process was to blame.
+func (q *Queue) tripFailed(cause error, tag string, now time.Duration) change {
+	b := &q.breaker
+	if errors.Is(cause, ErrOverloaded) {
+		return change{}
+	}
+	if b.failures++; b.failures < failuresToOpen || b.outage != nil || q.closed {
+		return change{}
+	}
+	b.outage, b.since, b.tag, b.nextProbe = fmt.Errorf("%s is down: %w", q.name, cause), now, tag, now
+	q.failQueued(b.outage)
+	q.arm()
+	return change{began: cause}
+}
+
+func (q *Queue) probing() bool { return q.breaker.outage != nil && !q.breaker.gone && !q.closed }
 
 func (q *Queue) probeIfDue(now time.Duration) {
 	b := &q.breaker
-	if !b.probing() || now < b.nextProbe {
+	if !q.probing() || now < b.nextProbe {
 		return
 	}
-	b.nextProbe = now + min(q.Timeout+probePause, probePatience)
-	probes, tag := b.probes, b.tag
+	b.probes++
+	b.nextProbe = now + min(time.Duration(b.probes)*(q.Timeout+probePause), longestProbeGap)
+	tag := b.tag
 	q.Running.Go(func() {
-		ctx, cancel := context.WithTimeout(probes, q.Timeout)
+		ctx, cancel := context.WithTimeout(q.trips, q.Timeout+connectTime)
 		defer cancel()
-		err := q.Sender.Probe(ctx, tag)
-		if lasted, ended := q.probed(ctx, err); ended {
-			q.Logger.Warn("redislimit: Redis is back", "node", q.addr, "outage", lasted.Round(time.Millisecond))
-		}
+		q.log(q.probed(q.sender.Probe(ctx, tag)))
 	})
 }
 
-func (q *Queue) probed(ctx context.Context, err error) (lasted time.Duration, ended bool) {
+func (q *Queue) probed(err error) change {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	b, now := &q.breaker, clock()
-	switch {
-	case ctx.Err() != nil: // too slow, or another probe has ended the outage
-	case err == nil:
-		b.stopProbing()
-		b.outage, b.failures = nil, 0
-		return now - b.since, true
-	case errors.Is(err, ErrGone):
-		b.stopProbing()
-	default:
-		b.nextProbe = min(b.nextProbe, now+probePause)
+	b.probes--
+	if err == nil {
+		return q.answered(now)
 	}
-	return 0, false
+	b.gone, b.nextProbe = errors.Is(err, ErrGone), min(b.nextProbe, now+probePause)
+	return change{}
 }

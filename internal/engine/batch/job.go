@@ -24,7 +24,11 @@ type Job struct {
 	state    atomic.Int32
 	done     chan error
 	sent     bool
+	failedAt time.Duration // when its node failed it, or 0
 }
+
+// staleFailure is how long a caller may take to wake up to a failure, and still blame the node.
+const staleFailure = time.Second
 
 // A job moves from waiting to sent as its bytes are written, and back if they prove not to have run.
 const (
@@ -62,7 +66,7 @@ func (j *Job) Pass() bool {
 	return j.ctx.Err() == nil && (j.state.CompareAndSwap(waiting, sent) || j.state.Load() == sent)
 }
 
-func (j *Job) abandoned() bool { return j.state.Load() == finished }
+func (j *Job) isFinished() bool { return j.state.Load() == finished }
 
 // claim makes the calling goroutine the only one to finish the job.
 func (j *Job) claim() bool {
@@ -79,8 +83,12 @@ func (j *Job) Finish(err error) bool {
 	if !j.claim() {
 		return false
 	}
-	if err != nil && errors.Is(err, script.ErrWithdrawn) {
+	switch {
+	case err == nil:
+	case errors.Is(err, script.ErrWithdrawn):
 		err = j.ctx.Err()
+	case !errors.Is(err, script.ErrApart) && !errors.Is(err, ErrClosed):
+		j.failedAt = clock()
 	}
 	j.done <- err
 	return true
@@ -88,6 +96,16 @@ func (j *Job) Finish(err error) bool {
 
 // Wait returns when the job is finished or its context ends. Only after nil may the answers be read.
 func (j *Job) Wait() error {
+	parks := !j.isFinished()
+	err := j.receive()
+	// A caller that got no CPU for this long must not invoke a failure mode on old news.
+	if err != nil && parks && j.failedAt != 0 && clock()-j.failedAt > staleFailure {
+		return ErrOverloaded
+	}
+	return err
+}
+
+func (j *Job) receive() error {
 	if ended := j.ctx.Done(); ended != nil {
 		select {
 		case err := <-j.done:
@@ -103,3 +121,6 @@ func (j *Job) Wait() error {
 
 // MayHaveRun reports, once Wait has failed, whether the operation could have reached Redis.
 func (j *Job) MayHaveRun() bool { return j.sent }
+
+// Context returns the caller's context.
+func (j *Job) Context() context.Context { return j.ctx }

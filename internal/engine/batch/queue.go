@@ -23,30 +23,29 @@ const (
 
 	// How many batches may be in flight. Two keep both Redis and this process busy, and more would only
 	// make them smaller. Full batches can't get any larger, and on a slow link jobs would time out in line.
-	usualLanes    = 2
-	lanesWhenFull = 4
-	lanesWhenSlow = 8
+	usualWorkers    = 2
+	workersWhenFull = 4
+	workersWhenSlow = 8
 )
 
 var (
-	// ErrOverloaded means that the node answers, but not as fast as jobs arrive.
-	ErrOverloaded = errors.New("redislimit: too many calls are waiting for Redis")
+	// ErrOverloaded means that a job failed through this process's load, with no evidence against the node.
+	ErrOverloaded = errors.New("redislimit: overloaded: too many calls are waiting for Redis or for a CPU")
 	// ErrClosed means that the queue was closed.
 	ErrClosed = errors.New("redislimit: the limiter is closed")
 )
 
-// A Sender makes trips to a node. Its methods may outlast their contexts.
+// A Sender makes trips to a node. Its methods may outlast the timeout and their contexts.
 type Sender interface {
 	// Send makes one attempt, and gives each operation its answers or its Err. It returns an error if
-	// the node answered none of them.
-	Send(ctx context.Context, ops []*script.Op) error
-	// Probe reports whether the node that holds tag could decide a call.
+	// the node answered none of them. In a retry, an earlier attempt provably ran none of them.
+	Send(ctx context.Context, ops []*script.Op, retry bool) error
+	// Probe reports whether the node could decide a call on tag.
 	Probe(ctx context.Context, tag string) error
 }
 
 // Config is what the queues of one limiter share.
 type Config struct {
-	Sender  Sender
 	Timeout time.Duration
 	Logger  *slog.Logger
 	// Running counts the queues' goroutines.
@@ -56,18 +55,25 @@ type Config struct {
 // A Queue is one node's line of jobs. It has goroutines only while it is in use.
 type Queue struct {
 	Config
-	addr    string
-	crowded atomic.Bool // the last batch had company
+	name   string
+	sender Sender
+	// Trips have no deadline, so that one which is still connecting leaves a connection for the next.
+	// Their context ends when the queue is closed and no caller is left.
+	trips     context.Context
+	stopTrips context.CancelFunc
+	gathering atomic.Bool // more callers are likely to be about to call
 
 	mu      sync.Mutex
 	line    []*Job // those before head have left
 	head    int
-	flying  []*lane // with a batch, or about to take one
-	idle    []*lane
-	waking  bool // a lane is about to take a batch
+	busy    []*worker // with a batch, or about to take one
+	idle    []*worker
+	waking  bool // a worker is about to take a batch
 	closed  bool
+	retired bool
 	stats   Stats
 	watch   watchdog
+	canary  canary
 	breaker breaker
 }
 
@@ -78,9 +84,12 @@ type Stats struct {
 	Batches, Calls uint64
 }
 
-// NewQueue returns the queue of the node at addr.
-func NewQueue(addr string, config Config) *Queue {
-	return &Queue{Config: config, addr: addr}
+// NewQueue returns the queue of a node. Its name is for errors and logs.
+func NewQueue(name string, sender Sender, config Config) *Queue {
+	q := &Queue{Config: config, name: name, sender: sender}
+	q.trips, q.stopTrips = context.WithCancel(context.Background())
+	q.canary.endedAt = clock()
+	return q
 }
 
 var clockStart = time.Now()
@@ -88,18 +97,22 @@ var clockStart = time.Now()
 // clock is monotonic, and cheaper to read than time.Now.
 func clock() time.Duration { return time.Since(clockStart) }
 
-// Start queues a job, or fails it at once.
-func (q *Queue) Start(job *Job) {
+// Start queues a job, or fails it at once. If the queue is retired it does neither, and reports false.
+func (q *Queue) Start(job *Job) bool {
 	now := clock()
 	job.deadline = now + q.Timeout
 
 	q.mu.Lock()
+	if q.retired {
+		q.mu.Unlock()
+		return false
+	}
 	err := q.refusal(job, now)
-	var woken *lane
+	var woken *worker
 	if err == nil {
 		q.line = append(q.line, job)
-		q.arm(now)
-		woken = q.openLane(false)
+		q.arm()
+		woken = q.addWorker(false)
 	}
 	q.mu.Unlock()
 
@@ -107,47 +120,46 @@ func (q *Queue) Start(job *Job) {
 	if err != nil {
 		job.Finish(err)
 		if errors.Is(err, ErrOverloaded) {
-			runtime.Gosched() // callers that spin on the error would starve the lanes
+			runtime.Gosched() // callers that spin on the error would starve the workers
 		}
 	}
+	return true
 }
 
 func (q *Queue) refusal(job *Job, now time.Duration) error {
-	queued := q.queued()
-	if queued >= floodSize {
-		q.watch.floodedAt = now
-	}
 	switch {
 	case q.closed:
 		return ErrClosed
+	case q.breaker.outage != nil && q.starved(now):
+		return ErrOverloaded // the node may be back, and the probes unable to run
 	case q.breaker.outage != nil:
 		return q.breaker.outage
-	case queued >= MaxQueued && !job.Urgent:
+	case q.queued() >= MaxQueued && !job.Urgent:
 		return ErrOverloaded
 	}
 	return nil
 }
 
-// openLane returns a lane to wake, if jobs are waiting and another batch may fly.
-func (q *Queue) openLane(slow bool) *lane {
-	lanes := usualLanes
+// addWorker returns a worker to wake, if jobs are waiting and another batch may be sent.
+func (q *Queue) addWorker(slow bool) *worker {
+	workers := usualWorkers
 	if slow {
-		lanes = lanesWhenSlow
+		workers = workersWhenSlow
 	} else if q.queued() >= maxWeight {
-		lanes = lanesWhenFull
+		workers = workersWhenFull
 	}
-	if q.waking || len(q.flying) >= lanes || q.queued() == 0 {
+	if q.waking || len(q.busy) >= workers || q.queued() == 0 {
 		return nil
 	}
-	var l *lane
+	var w *worker
 	if last := len(q.idle) - 1; last >= 0 {
-		l, q.idle = q.idle[last], q.idle[:last]
+		w, q.idle = q.idle[last], q.idle[:last]
 	} else {
-		l = &lane{queue: q, signal: make(chan struct{}, 1)}
-		q.Running.Go(l.run)
+		w = &worker{queue: q, signal: make(chan struct{}, 1)}
+		q.Running.Go(w.run)
 	}
-	q.flying, q.waking = append(q.flying, l), true
-	return l
+	q.busy, q.waking = append(q.busy, w), true
+	return w
 }
 
 func (q *Queue) queued() int { return len(q.line) - q.head }
@@ -156,7 +168,7 @@ func (q *Queue) queued() int { return len(q.line) - q.head }
 // only while the line grows, so nobody waits for a timer, and a lone caller doesn't wait at all.
 func (q *Queue) gather() {
 	const mostYields = 3
-	for yields, seen := 0, -1; yields < mostYields && q.crowded.Load(); yields++ {
+	for yields, seen := 0, -1; yields < mostYields && q.gathering.Load(); yields++ {
 		q.mu.Lock()
 		queued := q.queued()
 		q.mu.Unlock()
@@ -173,7 +185,7 @@ func (q *Queue) take(batch []*Job) []*Job {
 	weight, end := 0, q.head
 	for ; end < len(q.line); end++ {
 		job := q.line[end]
-		if job.abandoned() {
+		if job.isFinished() {
 			continue
 		}
 		if weight += job.Weight(); weight > maxWeight && len(batch) > 0 {
@@ -201,15 +213,23 @@ func (q *Queue) failQueued(err error) {
 	q.advance(len(q.line))
 }
 
-func (q *Queue) ground(l *lane) {
-	if i := slices.Index(q.flying, l); i >= 0 {
-		q.flying = slices.Delete(q.flying, i, i+1)
+func (q *Queue) removeBusy(w *worker) {
+	if i := slices.Index(q.busy, w); i >= 0 {
+		q.busy = slices.Delete(q.busy, i, i+1)
+	}
+	q.stopIfDrained()
+}
+
+func (q *Queue) stopIfDrained() {
+	if q.closed && len(q.busy) == 0 {
+		q.stopTrips()
+		q.watch.disarm()
 	}
 }
 
-func (q *Queue) dismissIdle() {
-	for _, l := range q.idle {
-		close(l.signal)
+func (q *Queue) stopIdleWorkers() {
+	for _, w := range q.idle {
+		close(w.signal)
 	}
 	q.idle = nil
 }
@@ -227,11 +247,29 @@ func (q *Queue) Stats() Stats {
 func (q *Queue) Close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.close()
+}
+
+func (q *Queue) close() {
 	q.closed = true
 	q.failQueued(ErrClosed)
-	q.dismissIdle()
-	q.breaker.stopProbing()
-	if len(q.flying) == 0 {
-		q.watch.disarm()
+	q.stopIdleWorkers()
+	q.stopIfDrained()
+}
+
+// Retire closes the queue of a node that has lost its keys, unless it still has jobs. It reports whether
+// the queue is retired.
+func (q *Queue) Retire() bool {
+	q.mu.Lock()
+	drained := q.queued() == 0 && len(q.busy) == 0
+	wasDown := q.breaker.outage != nil && !q.closed
+	if drained {
+		q.retired = true
+		q.close()
 	}
+	q.mu.Unlock()
+	if drained && wasDown {
+		q.Logger.Warn("redislimit: Redis is back: other nodes have taken over", "node", q.name)
+	}
+	return drained
 }

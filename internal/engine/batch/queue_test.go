@@ -31,8 +31,8 @@ type node struct {
 
 func startNode(t *testing.T, latency time.Duration) *node {
 	n := &node{latency: latency}
-	config := Config{Sender: n, Timeout: timeout, Logger: slog.New(slog.NewTextHandler(&n.log, nil)), Running: new(sync.WaitGroup)}
-	n.queue = NewQueue("node", config)
+	config := Config{Timeout: timeout, Logger: slog.New(slog.NewTextHandler(&n.log, nil)), Running: new(sync.WaitGroup)}
+	n.queue = NewQueue("node", n, config)
 	t.Cleanup(func() {
 		n.queue.Close()
 		config.Running.Wait()
@@ -40,7 +40,7 @@ func startNode(t *testing.T, latency time.Duration) *node {
 	return n
 }
 
-func (n *node) Send(_ context.Context, ops []*script.Op) (err error) {
+func (n *node) Send(_ context.Context, ops []*script.Op, _ bool) (err error) {
 	if failure := n.failure.Load(); failure != nil {
 		err = *failure
 	}
@@ -62,7 +62,7 @@ func (n *node) Send(_ context.Context, ops []*script.Op) (err error) {
 	return err
 }
 
-func (n *node) Probe(ctx context.Context, _ string) error { return n.Send(ctx, nil) }
+func (n *node) Probe(ctx context.Context, _ string) error { return n.Send(ctx, nil, false) }
 
 func (n *node) fail(err error) { n.failure.Store(&err) }
 
@@ -107,7 +107,7 @@ func TestALoneJobLeavesAtOnceAndACrowdInBoundedBatches(t *testing.T) {
 	})
 }
 
-func TestASlowLinkGetsMoreLanes(t *testing.T) {
+func TestASlowLinkGetsMoreWorkers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startNode(t, timeout*3/4)
 		var callers sync.WaitGroup

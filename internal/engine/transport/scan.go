@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/redislimit/redislimit/internal/engine/batch"
 )
 
 const scanPageSize = 1000
@@ -14,7 +16,7 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`
 
 // Scan calls visit with pages of the keys that have a start and an end, until it returns false.
 func (r *Redis) Scan(ctx context.Context, start, end string, visit func(keys []string) bool) error {
-	var servers []redis.Cmdable
+	var servers []redis.UniversalClient
 	err := r.inTime(ctx, func(ctx context.Context) (err error) {
 		servers, err = r.topology.servers(ctx)
 		return err
@@ -28,7 +30,7 @@ func (r *Redis) Scan(ctx context.Context, start, end string, visit func(keys []s
 		for cursor, more := uint64(0), true; more; more = cursor != 0 {
 			var keys []string
 			err := r.inTime(ctx, func(ctx context.Context) (err error) {
-				keys, cursor, err = server.Scan(ctx, cursor, pattern, scanPageSize).Result()
+				keys, cursor, err = r.bounded(server).Scan(ctx, cursor, pattern, scanPageSize).Result()
 				return err
 			})
 			if err != nil || !visit(keys) {
@@ -44,7 +46,9 @@ func (r *Redis) inTime(ctx context.Context, do func(context.Context) error) erro
 	bounded, cancel := context.WithTimeout(ctx, r.config.Timeout)
 	defer cancel()
 	done := make(chan error, 1)
-	go func() { done <- do(bounded) }()
+	if !r.spawn(func() { done <- do(bounded) }) {
+		return batch.ErrClosed
+	}
 
 	var err error
 	select {

@@ -2,9 +2,8 @@
 package transport
 
 import (
+	"context"
 	"log/slog"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,19 +14,8 @@ import (
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
-// Redis is a back end with a queue for each node.
-type Redis struct {
-	client   redis.UniversalClient
-	topology topology
-	config   batch.Config
-	trips    sync.Pool
-
-	keyErrorLoggedAt atomic.Int64
-
-	mu     sync.Mutex
-	queues atomic.Pointer[map[string]*batch.Queue] // replaced, never changed
-	closed bool
-}
+// longestForeignRead is how long Close waits for a read that only the client's own ReadTimeout ends.
+const longestForeignRead = 10 * time.Second
 
 // Config is what a back end needs besides its client.
 type Config struct {
@@ -40,79 +28,84 @@ type Config struct {
 	UndeclaredKeys *bool
 }
 
+// Redis is a back end with a queue for each node.
+type Redis struct {
+	config   Config
+	topology topology
+	whole    *route // through the user's client
+	trips    sync.Pool
+
+	keyErrorLoggedAt atomic.Int64
+
+	open    context.Context // ends at Close
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	mu      sync.Mutex                              // for changing nodes, and for ending open
+	nodes   atomic.Pointer[map[*redis.Client]*node] // by shard; replaced, never changed
+}
+
 // New returns a back end on client. It does no I/O.
 func New(client redis.UniversalClient, config Config) *Redis {
-	r := &Redis{client: client, topology: topologyOf(client)}
-	r.config = batch.Config{Sender: r, Timeout: config.Timeout, Logger: config.Logger, Running: new(sync.WaitGroup)}
-	r.trips.New = func() any { return &trip{plan: script.NewPlan(config.Scripts, config.Prefix)} }
-	r.queues.Store(&map[string]*batch.Queue{})
+	r := &Redis{config: config, topology: topologyOf(client)}
+	r.open, r.stop = context.WithCancel(context.Background())
+	r.whole = r.wholeRoute(client)
+	r.trips.New = func() any { return &trip{backend: r, plan: script.NewPlan(config.Scripts, config.Prefix)} }
+	r.nodes.Store(&map[*redis.Client]*node{})
 	return r
 }
 
 // Start sends a job on its way.
 func (r *Redis) Start(job *batch.Job) {
-	if len(job.Parts) > 1 && r.topology.known() {
-		if _, together := r.placeOf(&job.Op); !together {
-			job.Finish(script.ErrApart)
-			return
-		}
+	shard, shared := r.shardOf(&job.Op)
+	if !shared {
+		job.Finish(script.ErrApart)
+		return
 	}
-	r.queue(r.topology.node(job.Parts[0].Tag)).Start(job)
+	tag := job.Parts[0].Tag
+	for n := r.node(shard, tag); !n.queue.Start(job); {
+		n = r.addNode(shard, tag) // n has just been retired
+	}
 }
 
-// placeOf names the set of keys that op may share a script with, if its parts all lie in one.
-func (r *Redis) placeOf(op *script.Op) (place string, together bool) {
-	place = r.topology.place(op.Parts[0].Tag)
+// shardOf returns the shard of op's first part, and whether the other parts share it.
+func (r *Redis) shardOf(op *script.Op) (shard *redis.Client, shared bool) {
+	first := op.Parts[0].Tag
+	shard = r.topology.shardOf(first)
 	for i := 1; i < len(op.Parts); i++ {
-		if r.topology.place(op.Parts[i].Tag) != place {
-			return "", false
+		if tag := op.Parts[i].Tag; tag != first && r.topology.shardOf(tag) != shard {
+			return shard, false
 		}
 	}
-	return place, true
+	return shard, true
 }
 
-func (r *Redis) queue(addr string) *batch.Queue {
-	if queue := (*r.queues.Load())[addr]; queue != nil {
-		return queue
-	}
+// spawn runs work on a goroutine that Close waits for, and reports false if it is too late for that.
+func (r *Redis) spawn(work func()) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	queues := maps.Clone(*r.queues.Load())
-	if queues[addr] == nil {
-		queues[addr] = batch.NewQueue(addr, r.config)
-		if r.closed {
-			queues[addr].Close()
-		}
-		r.queues.Store(&queues)
+	if r.open.Err() != nil {
+		return false
 	}
-	return queues[addr]
+	r.running.Go(work)
+	return true
 }
 
-// EachNode calls visit with the state of every node that has been called, in order of address.
-func (r *Redis) EachNode(visit func(addr string, stats batch.Stats)) {
-	queues := *r.queues.Load()
-	for _, addr := range slices.Sorted(maps.Keys(queues)) {
-		visit(addr, queues[addr].Stats())
-	}
-}
-
-// Close waits for the trips in flight. A Cluster or Ring client can hold a read past the timeout, and
-// that goroutine ends with the read.
+// Close waits for the trips in flight, and for every other goroutine.
 func (r *Redis) Close() {
 	r.mu.Lock()
-	r.closed = true
-	for _, queue := range *r.queues.Load() {
-		queue.Close()
+	r.stop()
+	for _, n := range *r.nodes.Load() {
+		n.queue.Close()
 	}
 	r.mu.Unlock()
 
 	done := make(chan struct{})
 	go func() {
-		r.config.Running.Wait()
+		r.running.Wait()
 		close(done)
 	}()
 	select {
 	case <-done:
-	case <-time.After(2 * r.config.Timeout):
+	case <-time.After(2*r.config.Timeout + longestForeignRead):
 	}
 }
