@@ -39,6 +39,7 @@ type outlook struct {
 	untilFits   time.Duration // until the cost fits; 0 if it does
 	untilRefill time.Duration // until there is more room; 0 if nothing counts
 	untilEmpty  time.Duration
+	periodEnd   int64 // µs since 1970, or 0 for an algorithm without periods
 }
 
 // An algorithm may also be any of these.

@@ -34,7 +34,7 @@ func (l *Limiter) AllowUpTo(ctx context.Context, key string, limit Limit, n int6
 func (l *Limiter) take(ctx context.Context, verb script.Verb, d *Decision, n int64) error {
 	var reqs [1]request
 	var results [1]result
-	req, res, needed := &reqs[0], &results[0], n
+	req, res := &reqs[0], &results[0]
 	if err := cmp.Or(l.validate(ctx, req, d.Key, &d.Limit, n), req.checkRate("Allow")); err != nil {
 		return err
 	}
@@ -42,15 +42,16 @@ func (l *Limiter) take(ctx context.Context, verb script.Verb, d *Decision, n int
 	case n == 0:
 		verb = script.Look
 	case verb == script.TakeUpTo:
-		req.cost, needed = min(n, req.limit.max), 1
+		req.cost = min(n, req.limit.max)
 	case n > req.limit.max && req.checkSize() != nil:
 		return req.checkSize()
 	}
-	if err := l.run(ctx, operation{verb: verb}, reqs[:], results[:]); err != nil {
+	op := operation{verb: verb}
+	if err := l.run(ctx, op, reqs[:], results[:]); err != nil {
 		return err
 	}
 
-	if l.explain(d, req, res, needed); d.Allowed {
+	if l.explain(d, req, res, op.needed(req)); d.Allowed {
 		l.bill(d, req, res, n)
 	}
 	if verb == script.TakeUpTo && req.limit.shadow {

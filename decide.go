@@ -20,6 +20,14 @@ type operation struct {
 	permit    int64 // the id of the permits that it is about
 }
 
+// needed is the fewest units that satisfy a request.
+func (op operation) needed(req *request) int64 {
+	if op.verb == script.TakeUpTo {
+		return 1
+	}
+	return req.cost
+}
+
 // run is under every call. It passes the requests through the layers that may answer without Redis, and
 // that see every change this replica makes, down to decide.
 func (l *Limiter) run(ctx context.Context, op operation, reqs []request, results []result) error {
@@ -34,11 +42,18 @@ func (l *Limiter) run(ctx context.Context, op operation, reqs []request, results
 
 // decide gets each request a result, from Redis or by its failure mode.
 func (l *Limiter) decide(ctx context.Context, op operation, reqs []request, results []result) error {
+	refused := false
 	for i := range reqs {
-		results[i] = result{site: reqs[i].site}
-		if reqs[i].site == stateless && op.verb == script.Take && !passes(&reqs[i], &results[i]) {
-			op.verb = script.Check
+		req, res := &reqs[i], &results[i]
+		if *res = (result{site: req.site}); req.banned() && op.fallback == byFailureMode && op.verb != script.Force {
+			res.site = stateless
 		}
+		if res.site == stateless && !passes(req, res) {
+			refused = true
+		}
+	}
+	if refused && op.verb == script.Take {
+		op.verb, op.fallback = script.Check, alwaysOpen
 	}
 	op.separate = op.verb != script.Take && op.verb != script.Check
 	err := l.round(ctx, op, reqs, results)
@@ -61,6 +76,11 @@ func (l *Limiter) decide(ctx context.Context, op operation, reqs []request, resu
 // round asks Redis once about each request that is still its to decide.
 func (l *Limiter) round(ctx context.Context, op operation, reqs []request, results []result) error {
 	l.ask(ctx, op, reqs, results, inShared)
+	for i := range reqs {
+		if reqs[i].limit.mode.kind == failLocal && results[i].site == inShared && results[i].err == nil && l.shared != l.local {
+			l.outages.noteAnswer(op, &reqs[i], &results[i])
+		}
+	}
 	if len(reqs) == 1 && results[0].site == inShared && results[0].err == nil {
 		return nil
 	}
@@ -82,13 +102,15 @@ func (l *Limiter) conclude(ctx context.Context, op operation, reqs []request, re
 			if res.mayHaveRun && op.verb == script.Take && req.limit.givesPermits() {
 				l.giveBackLater(op, []request{*req}, []result{{answer: script.Answer{Units: req.cost}}})
 			}
-			err = cmp.Or(err, fallBack(op, req, res))
+			err = cmp.Or(err, l.fallBack(op, req, res))
 		}
 		if op.verb == script.Take && res.site != inLocal && (res.err != nil || !passes(req, res)) {
 			local.verb = script.Check
 		}
 	}
-	l.ask(ctx, local, reqs, results, inLocal)
+	if slices.ContainsFunc(results, func(r result) bool { return r.site == inLocal }) {
+		l.outages.ask(ctx, local, reqs, results)
+	}
 	for i := range results {
 		err = cmp.Or(err, results[i].err)
 	}

@@ -14,11 +14,13 @@ type Decision struct {
 	At          time.Time     // by Redis's clock
 	Cost        int64         // units this call was charged
 	Remaining   int64         // whole units that would pass now, after this call; never negative
+	Used        int64         // units that count now: past Max in debt, and true while blocked
 	RetryAfter  time.Duration // 0 when allowed
 	RefillAfter time.Duration // until Remaining next grows; 0 if nothing counts
 	ResetAfter  time.Duration // until nothing counts against the key
+	PeriodEnd   time.Time     // a Quota's or FixedWindow's, for an unused key too
 	Delay       time.Duration // LeakyBucket: wait this long before going on
-	Blocked     bool          // refused, and shut out by a penalty or by Block
+	Blocked     bool          // refused, and shut out by a penalty, a Block or a ban
 	Shadowed    bool          // a Shadow limit would have refused
 	Degraded    bool          // Redis did not answer and the failure mode decided
 	Parts       []Decision    // AllowAll: one for each request, in order
@@ -28,7 +30,7 @@ type Decision struct {
 
 // explain fills in d's numbers from a result. The wait is that of a call of some cost.
 func (l *Limiter) explain(d *Decision, req *request, res *result, cost int64) {
-	d.Degraded = res.site == inLocal || res.site == failedOpen
+	d.Degraded = res.site != inShared && res.site != stateless
 	switch limit := &req.limit; {
 	case res.site.hasState():
 		d.readAnswer(req, res, cost)
@@ -39,6 +41,11 @@ func (l *Limiter) explain(d *Decision, req *request, res *result, cost int64) {
 	default:
 		d.At, d.Allowed, d.Remaining = l.now(), true, max(limit.max-req.cost, 0)
 	}
+	if req.banned() {
+		left := max(until(l.now().UnixMicro(), req.limit.bannedUntil), time.Microsecond)
+		d.Remaining, d.RefillAfter, d.ResetAfter = 0, max(d.RefillAfter, left), max(d.ResetAfter, left)
+		d.Allowed, d.Blocked, d.RetryAfter = false, true, max(d.RetryAfter, left)
+	}
 	if req.limit.shadow {
 		d.Shadowed = !d.Allowed
 		d.Allowed, d.RetryAfter, d.Delay, d.Blocked = true, 0, 0, false
@@ -47,7 +54,11 @@ func (l *Limiter) explain(d *Decision, req *request, res *result, cost int64) {
 
 func (d *Decision) readAnswer(req *request, res *result, cost int64) {
 	a, spec := &res.answer, req.specAt(res.site)
-	o := req.limit.algorithm.explain(spec, a.At, a.Report, min(cost, spec.max+1))
+	canFit := cost <= req.limit.max
+	o := req.limit.algorithm.explain(spec, a.At, a.Report, min(cost, spec.max+flag(!canFit)))
+	if d.Used = o.used; o.periodEnd != 0 {
+		d.PeriodEnd = time.UnixMicro(o.periodEnd)
+	}
 	blocked := max(until(a.At, a.Blocked)-res.age, 0)
 	d.At, d.ResetAfter = time.UnixMicro(a.At+res.age.Microseconds()), max(o.untilEmpty-res.age, blocked)
 	d.Remaining, d.RefillAfter = max(o.room, 0), max(o.untilRefill-res.age, 0)
@@ -56,7 +67,7 @@ func (d *Decision) readAnswer(req *request, res *result, cost int64) {
 	}
 	if !res.charged() {
 		d.RetryAfter, d.Blocked = max(o.untilFits-res.age, blocked), blocked > 0
-		d.Allowed = d.RetryAfter == 0 && cost <= spec.max
+		d.Allowed = d.RetryAfter == 0 && canFit
 		return
 	}
 	d.Allowed = true

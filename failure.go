@@ -8,8 +8,8 @@ import (
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
-// A FailureMode says what a call does when Redis doesn't decide it. Peek, Reset, Block and Settle return
-// [ErrUnavailable] in every mode.
+// A FailureMode says what a call does when Redis doesn't decide it. Peek, Reset, Block, Unblock and
+// Settle return [ErrUnavailable] in every mode, and so does Charge unless it is [FailLocal].
 type FailureMode struct {
 	kind     failureKind
 	replicas int32
@@ -30,7 +30,11 @@ func FailClosed() FailureMode { return FailureMode{kind: failClosed} }
 func FailOpen() FailureMode { return FailureMode{kind: failOpen} }
 
 // FailLocal decides in memory, with Degraded set, on this replica's share of the limit: its numbers
-// divided by replicas, rounded up. A cost above that share gets [ErrUnavailable].
+// divided by replicas, rounded up.
+//
+// A key that Redis last refused or blocked stays so until its time. A cost of up to twice the share passes
+// on a key that has its whole share, as a debt, and a larger one gets [ErrUnavailable]. Once Redis is
+// back, it is charged what was used locally and still counts, but for calls that may have reached it.
 func FailLocal(replicas int) FailureMode {
 	return FailureMode{kind: failLocal, replicas: int32(min(max(replicas, math.MinInt32), math.MaxInt32))}
 }
@@ -56,21 +60,27 @@ const (
 	byFailureMode fallback = iota
 	onlyShadows            // a shadow limit fails no call that a service depends on
 	noFallback
+	alwaysOpen // the call is refused whatever Redis would say
 )
 
 // fallBack moves a request that Redis failed to where its failure mode decides it, or returns its error.
-func fallBack(op operation, req *request, res *result) error {
+func (l *Limiter) fallBack(op operation, req *request, res *result) error {
 	mode, outage := req.limit.mode, errors.Is(res.err, ErrUnavailable)
-	byMode := op.fallback == byFailureMode && outage
-	switch {
-	case byMode && mode.kind == failLocal && res.site == inShared && (op.verb == script.TakeUpTo || req.cost <= req.specAt(inLocal).max):
-		res.site = inLocal
-	case byMode && mode.kind == failOpen,
-		req.limit.shadow && op.fallback != noFallback && (outage || errors.Is(res.err, ErrOverloaded)):
-		res.site = failedOpen
-	default:
-		return res.err
+	byMode := op.fallback == byFailureMode && outage && res.site == inShared
+	if byMode && mode.kind == failLocal {
+		share := req.specAt(inLocal).max
+		switch {
+		case l.outages.recall(op, req, res):
+			return nil
+		case op.verb == script.Force || op.needed(req) <= 2*share:
+			res.site, res.answer, res.err = inLocal, script.Answer{}, nil
+			return nil
+		}
+		res.err = fmt.Errorf("%w; limit %q: a cost of %d is more than twice this replica's share of %d", res.err, req.limit.name, req.cost, share)
 	}
-	res.answer, res.err = script.Answer{}, nil
-	return nil
+	cannotFail := op.fallback == alwaysOpen || req.limit.shadow && op.fallback != noFallback
+	if byMode && mode.kind == failOpen && op.verb != script.Force || cannotFail && (outage || errors.Is(res.err, ErrOverloaded)) {
+		res.site, res.answer, res.err = failedOpen, script.Answer{}, nil
+	}
+	return res.err
 }

@@ -49,7 +49,7 @@ func (fixedWindow) rule(l spec) script.Rule {
 
 func (fixedWindow) explain(l spec, at int64, r script.Report, cost int64) outlook {
 	count, ends := r[0], r[1]
-	o := outlook{used: count, room: l.max - count}
+	o := outlook{used: count, room: l.max - count, periodEnd: ends}
 	if count > 0 {
 		o.untilEmpty, o.untilRefill = until(at, ends), until(at, ends)
 	}

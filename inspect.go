@@ -1,6 +1,7 @@
 package redislimit
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -20,10 +21,12 @@ func (l *Limiter) Peek(ctx context.Context, key string, limit Limit) (d Decision
 	if err == nil {
 		err = l.run(ctx, operation{verb: script.Look, fallback: noFallback}, reqs, results)
 	}
-	for i := 0; i < len(reqs) && err == nil && d.ResetAfter == 0; i++ {
-		l.explain(&d, &reqs[i], &results[i], 1)
+	if err != nil {
+		return d, err
 	}
-	return d, err
+	found := max(slices.IndexFunc(results, func(r result) bool { return r.answer.Report[0] > 0 || !r.answer.Fits }), 0)
+	l.explain(&d, &reqs[found], &results[found], 1)
+	return d, nil
 }
 
 // named returns the requests that an operator's key stands for. That is two for a hash as Scan gives it,
@@ -52,7 +55,7 @@ func (l *Limiter) Reset(ctx context.Context, key string, limit Limit) (err error
 }
 
 // Block refuses a key for d, on every replica: a ban, or an upstream's Retry-After. Of two blocks, the
-// one that ends later stands. [Limiter.Reset] lifts it.
+// one that ends later stands. [Limiter.Unblock] and [Limiter.Reset] lift it.
 func (l *Limiter) Block(ctx context.Context, key string, limit Limit, d time.Duration) (err error) {
 	defer l.observe(ctx, "block", l.started(), &Decision{Key: key, Limit: limit}, &err)
 	reqs, err := l.named(ctx, key, &limit)
@@ -69,6 +72,16 @@ func (l *Limiter) Block(ctx context.Context, key string, limit Limit, d time.Dur
 	return l.change(ctx, script.Block, reqs, micros(d))
 }
 
+// Unblock lifts a key's block or penalty, and keeps what it has used. A ban belongs to the limit, and stays.
+func (l *Limiter) Unblock(ctx context.Context, key string, limit Limit) (err error) {
+	defer l.observe(ctx, "unblock", l.started(), &Decision{Key: key, Limit: limit}, &err)
+	reqs, err := l.named(ctx, key, &limit)
+	if err != nil || limit.isUnlimited() {
+		return err
+	}
+	return l.change(ctx, script.Unblock, reqs)
+}
+
 func (l *Limiter) change(ctx context.Context, verb script.Verb, reqs []request, args ...int64) error {
 	for i := range reqs {
 		reqs[i].site, reqs[i].args = inShared, args // a suspended limit has state too
@@ -78,21 +91,19 @@ func (l *Limiter) change(ctx context.Context, verb script.Verb, reqs []request, 
 
 // Scan yields a [Limiter.Peek] of every key that has state under a limit, on every shard, and stops
 // after an error. It reads the whole keyspace with SCAN, so it is for operators, and may repeat a key.
-// A key of over 128 bytes comes as "sha256:" and its hash, which Peek, Reset and Block accept.
+// A key of over 128 bytes comes as "sha256:" and its hash, which Peek, Reset, Block and Unblock accept.
 func (l *Limiter) Scan(ctx context.Context, limit Limit) iter.Seq2[Decision, error] {
 	return func(yield func(Decision, error) bool) {
-		var template request
-		err := l.validate(ctx, &template, "*", &limit, 1)
+		err := cmp.Or(limit.check(), l.usable(ctx))
 		if err == nil && !limit.isUnlimited() {
 			state := limit.state()
 			start, end := script.KeyStart(l.prefix), string(state.AppendSuffix(nil))
 			err = asOutage(ctx, l.shared.Scan(ctx, start, end, func(keys []string) bool {
 				for page := range slices.Chunk(keys, batch.MaxQueued/16) {
-					reqs := slices.Repeat([]request{template}, len(page))
 					for i, key := range page {
-						reqs[i].tag = strings.TrimSuffix(strings.TrimPrefix(key, start), end)
+						page[i] = strings.TrimSuffix(strings.TrimPrefix(key, start), end)
 					}
-					if !l.peekEach(ctx, limit, reqs, yield) {
+					if !l.peekEach(ctx, page, limit, yield) {
 						return false
 					}
 				}
@@ -105,11 +116,20 @@ func (l *Limiter) Scan(ctx context.Context, limit Limit) iter.Seq2[Decision, err
 	}
 }
 
-func (l *Limiter) peekEach(ctx context.Context, limit Limit, reqs []request, yield func(Decision, error) bool) (more bool) {
-	results := make([]result, len(reqs))
+func (l *Limiter) peekEach(ctx context.Context, tags []string, limit Limit, yield func(Decision, error) bool) (more bool) {
+	decisions, reqs, results := make([]Decision, len(tags)), make([]request, len(tags)), make([]result, len(tags))
+	for i, tag := range tags {
+		d := &decisions[i]
+		d.Key, d.Limit = script.Untag(tag), limit
+		if err := l.validate(ctx, &reqs[i], d.Key, &d.Limit, 1); err != nil {
+			yield(*d, err)
+			return false
+		}
+		reqs[i].tag = tag
+	}
 	_ = l.run(ctx, operation{verb: script.Look, fallback: noFallback}, reqs, results) // each result has its error
-	for i := range reqs {
-		d, err := Decision{Key: script.Untag(reqs[i].tag), Limit: limit}, results[i].err
+	for i, d := range decisions {
+		err := results[i].err
 		if err == nil {
 			l.explain(&d, &reqs[i], &results[i], 1)
 		}

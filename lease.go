@@ -17,7 +17,7 @@ const (
 	hotCalls = 8
 )
 
-// WithLease lets Allow and AllowN pay for up to units of a hot key at once, and hand them out for up to
+// WithLease lets Allow, AllowN and an AllowAll of one key and limit pay for up to units of a hot key at once, and hand them out for up to
 // maxAge without asking Redis. Unused units then go back. It applies to [TokenBucket], [FixedWindow] and
 // [Quota] limits that have no penalty, and tracks up to [WithMaxKeys] keys.
 //
@@ -76,9 +76,8 @@ func newLeases(l *Limiter) *leases {
 }
 
 func (s *leases) run(ctx context.Context, op operation, reqs []request, results []result) error {
-	req := &reqs[0]
-	if op == (operation{verb: script.Take}) && len(reqs) == 1 && canBeLeased(req) {
-		if served, err := s.serve(ctx, req, &results[0]); served {
+	if op == (operation{verb: script.Take}) && len(reqs) == 1 && canBeLeased(&reqs[0]) {
+		if served, err := s.serve(ctx, &reqs[0], &results[0]); served {
 			return err
 		}
 	}
@@ -104,7 +103,7 @@ func (s *leases) next(ctx context.Context, op operation, reqs []request, results
 func canBeLeased(req *request) bool {
 	_, leases := req.limit.algorithm.(leaser)
 	_, paces := req.limit.algorithm.(pacer)
-	return leases && !paces && req.site == inShared && !req.limit.shadow && req.limit.penalty == 0
+	return leases && !paces && req.site == inShared && !req.limit.shadow && req.limit.penalty == 0 && !req.banned()
 }
 
 // serve tries to decide a call by a lease. If it reports false, the call goes to Redis as usual.
@@ -114,7 +113,7 @@ func (s *leases) serve(ctx context.Context, req *request, res *result) (served b
 		var ok bool
 		if e, ok = s.states.Get(req.stateID(), now); !ok {
 			e = &lease{req: req.detached(), since: now}
-			s.states.Put(e.req.stateID(), e, now+2*l.leaseAge)
+			e = s.states.GetOrPut(e.req.stateID(), e, now, now+2*l.leaseAge)
 		}
 		if e.req.limit != req.limit {
 			return false, nil

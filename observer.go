@@ -16,8 +16,8 @@ type Observer interface {
 
 // An Event is a finished call. Its Decision holds the key, which may be a secret.
 type Event struct {
-	// Op is "allow", "allow_up_to", "allow_all", "wait", "peek", "reset", "block", "settle", "acquire"
-	// or "release".
+	// Op is "allow", "allow_up_to", "allow_all", "wait", "wait_all", "charge", "peek", "reset", "block",
+	// "unblock", "settle", "acquire" or "release".
 	Op string
 	// Decision names the limit even after an error, and for calls that decide nothing.
 	Decision Decision

@@ -9,6 +9,17 @@ type Overrides interface {
 	Override(key string, limit Limit) Limit
 }
 
+// WithOverrides has every call use the limit that o gives for its key, which is then the Decision's Limit.
+func WithOverrides(o Overrides) Option {
+	return func(opts *options) error {
+		if isNil(o) {
+			return invalid("the overrides are nil")
+		}
+		opts.overrides = o
+		return nil
+	}
+}
+
 // Resize returns the limit with another n and Max, clamped to the algorithm's ranges. What a key has used
 // is kept. Only buckets have a Max apart from n, and a max of 0 scales it with n. An unlimited or a
 // suspended limit is returned as it is.
@@ -25,8 +36,10 @@ func (l Limit) Resize(n, max int64) Limit {
 	return l
 }
 
-// Ban makes the limit refuse until a time, as a block does, with no trip to Redis.
+// Ban makes the limit refuse until a time on this machine's clock, as a block does, with no trip to Redis.
+// It refuses under [Unlimited] too, but not under a [Limit.Shadow]. Peek, Charge and Settle still reach Redis.
 func (l Limit) Ban(until time.Time) Limit {
-	l.bannedUntil = max(l.bannedUntil, until.UnixMicro())
+	const latest = 1 << 40 // seconds since 1970, which leaves room for them as microseconds
+	l.bannedUntil = max(l.bannedUntil, clamp(until.Unix(), -1, latest)*1e6+int64(until.Nanosecond()/1e3))
 	return l
 }

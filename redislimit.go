@@ -44,6 +44,7 @@ type Limiter struct {
 	local   backend // decides for FailLocal
 	jobs    batch.Pool
 	periods *periodCache
+	outages *outages
 	stats   *statsSource
 	made    time.Time
 
@@ -68,10 +69,16 @@ type backend interface {
 // New returns a limiter on a standalone, Sentinel, Cluster or Ring client. It does no I/O, so it works
 // while Redis is down.
 func New(client redis.UniversalClient, opts ...Option) (*Limiter, error) {
-	if value := reflect.ValueOf(client); client == nil || value.Kind() == reflect.Pointer && value.IsNil() {
+	if isNil(client) {
 		return nil, invalid("the Redis client is nil; NewInMemory needs none")
 	}
 	return newLimiter(client, opts)
+}
+
+// isNil sees a nil pointer inside an interface too.
+func isNil(value any) bool {
+	v := reflect.ValueOf(value)
+	return value == nil || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
 // NewInMemory returns a limiter for one process, which needs no Redis. It runs the same scripts, so it
@@ -101,7 +108,7 @@ func newLimiter(client redis.UniversalClient, opts []Option) (*Limiter, error) {
 			Scripts: scripts, Prefix: o.prefix, Timeout: o.timeout, Logger: o.logger, UndeclaredKeys: o.undeclaredKeys,
 		})
 	}
-	l.stats = &statsSource{backend: l.shared}
+	l.outages, l.stats = newOutages(l), &statsSource{backend: l.shared}
 	l.leases, l.refusals = newLeases(l), newRefusals(l)
 	l.open, l.stop = context.WithCancel(context.Background())
 	for _, observer := range o.observers {
@@ -124,6 +131,7 @@ func (l *Limiter) Close() error {
 	l.running.Wait()
 	l.shared.Close()
 	l.local.Close()
+	l.outages.close()
 	l.stats.close()
 	return nil
 }

@@ -77,12 +77,8 @@ func (r *refusals) run(ctx context.Context, op operation, reqs []request, result
 	var wait time.Duration
 	known := &refusal{op.verb, make([]request, len(reqs)), make([]result, len(reqs)), changes, l.age()}
 	for i := range reqs {
-		needed := reqs[i].cost
-		if op.verb == script.TakeUpTo {
-			needed = 1
-		}
 		var d Decision
-		if l.explain(&d, &reqs[i], &results[i], needed); d.Degraded {
+		if l.explain(&d, &reqs[i], &results[i], op.needed(&reqs[i])); d.Degraded {
 			return nil
 		}
 		known.reqs[i], known.results[i], wait = reqs[i].detached(), results[i], max(wait, d.RetryAfter)

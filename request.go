@@ -40,18 +40,24 @@ type site uint8
 const (
 	inShared   site = iota
 	inLocal         // by FailLocal
+	recalled        // by FailLocal, from Redis's last answer
 	failedOpen      // by FailOpen
-	stateless       // an unlimited or a suspended limit needs no state
+	stateless       // an unlimited, suspended or banned limit needs no state
 )
 
-func (s site) hasState() bool { return s == inShared || s == inLocal }
+func (s site) hasState() bool { return s <= recalled }
 
-// validate checks what every call needs, and fills in req.
+// validate applies any override to limit, checks what every call needs, and fills in req.
 func (l *Limiter) validate(ctx context.Context, req *request, key string, limit *Limit, cost int64) error {
-	if err := limit.check(); err != nil {
-		return err
+	err := limit.check()
+	if err == nil && l.overrides != nil && key != "" {
+		if overridden := l.overrides.Override(key, *limit); overridden != *limit {
+			*limit, err = overridden, overridden.check()
+		}
 	}
 	switch {
+	case err != nil:
+		return err
 	case key == "":
 		return invalid("limit %q: the key is empty, want at least 1 byte", limit.name)
 	case cost < 0:
@@ -67,7 +73,12 @@ func (l *Limiter) prepare(req *request, key string, limit *Limit, cost int64) {
 	if limit.n == 0 {
 		req.site = stateless
 	}
+	if limit.bannedUntil != 0 && (limit.shadow || limit.bannedUntil <= l.now().UnixMicro()) {
+		req.limit.bannedUntil = 0
+	}
 }
+
+func (r *request) banned() bool { return r.limit.bannedUntil != 0 }
 
 func (l *Limiter) usable(ctx context.Context) error {
 	switch {
@@ -124,7 +135,7 @@ func fits(req *request, res *result) bool {
 	if res.site.hasState() {
 		return res.answer.Fits
 	}
-	return !req.limit.isSuspended()
+	return !req.limit.isSuspended() && !req.banned()
 }
 
 // passes reports whether the request lets its call through.

@@ -43,7 +43,7 @@ func (l *Limiter) start(ctx context.Context, op operation, reqs []request, resul
 	if op.permit != 0 {
 		job.Args = append(job.Args, op.permit)
 	}
-	job.Urgent = op.fallback == onlyShadows
+	job.Urgent = op.fallback == onlyShadows || op.verb == script.Force
 	if op.undo {
 		job.Orphaned = l.undoer(op, reqs, results, at)
 	}
@@ -62,6 +62,9 @@ func (l *Limiter) describe(to *script.Op, op operation, req *request, at site, s
 	rule := &to.Parts[len(to.Parts)-1].Rule
 	*rule = limit.algorithm.rule(spec)
 	rule.State.Name, rule.State.Shadow, rule.Max = limit.name, limit.shadow, spec.max
+	if at == inLocal && op.needed(req) <= limit.max {
+		rule.Max = max(rule.Max, op.needed(req)) // a cost above the share fits just when nothing counts
+	}
 	if limit.penalty > 0 && !op.noPenalty && op.verb <= script.Check {
 		rule.Penalty = micros(limit.penalty)
 	}

@@ -78,7 +78,8 @@ func (d *Decision) settle(ctx context.Context, cost int64) error {
 		if res.site.hasState() {
 			var now Decision
 			l.explain(&now, &req, &res, 0)
-			d.At, d.Remaining, d.RefillAfter, d.ResetAfter = now.At, now.Remaining, now.RefillAfter, now.ResetAfter
+			d.At, d.Remaining, d.Used, d.PeriodEnd = now.At, now.Remaining, now.Used, now.PeriodEnd
+			d.RefillAfter, d.ResetAfter = now.RefillAfter, now.ResetAfter
 		}
 	}
 	ledger.cost, d.Cost = cost, cost
@@ -96,7 +97,11 @@ func (l *Limiter) correct(ctx context.Context, req request, ledger *ledger, cost
 
 	if cost > standing {
 		req.cost = cost - standing
-		res = l.runCorrection(ctx, script.Force, req)
+		op := operation{verb: script.Force, fallback: onlyShadows}
+		if req.site == inLocal { // Redis may be back
+			op.fallback, req.site = byFailureMode, inShared
+		}
+		res = l.runCorrection(ctx, op, req)
 		counted := res.answer.Units // less than the cost where a debt saturates
 		ledger.charges = append(ledger.charges, chargeOf(&req, &res, counted))
 		if (res.err == nil || res.mayHaveRun) && counted < req.cost {
@@ -110,7 +115,7 @@ func (l *Limiter) correct(ctx context.Context, req request, ledger *ledger, cost
 		res, standing = l.refund(ctx, req, &ledger.charges[i], units), standing-units
 	}
 	if res.err == nil && res.site == inShared && res.answer.At == 0 { // nothing went back, but the numbers are wanted
-		res = l.runCorrection(ctx, script.Look, req)
+		res = l.runCorrection(ctx, operation{verb: script.Look, fallback: onlyShadows}, req)
 	}
 	return res
 }
@@ -121,8 +126,10 @@ func (l *Limiter) refund(ctx context.Context, req request, c *charge, units int6
 		if c.returned == nil {
 			c.returned = new(atomic.Int64)
 		}
+		req.site = c.site
 		req.cost, req.args = units, a.refundArgs(req.specAt(req.site), *c, c.returned.Add(units)-units)
-		if res = l.runCorrection(ctx, script.Refund, req); !res.charged() && !res.mayHaveRun {
+		res = l.runCorrection(ctx, operation{verb: script.Refund, fallback: onlyShadows}, req)
+		if !res.charged() && !res.mayHaveRun {
 			c.returned.Add(-units)
 		}
 	}
@@ -133,9 +140,9 @@ func (l *Limiter) refund(ctx context.Context, req request, c *charge, units int6
 	return res
 }
 
-func (l *Limiter) runCorrection(ctx context.Context, verb script.Verb, req request) result {
+func (l *Limiter) runCorrection(ctx context.Context, op operation, req request) result {
 	var results [1]result
 	req.limit.outdated = true
-	_ = l.run(ctx, operation{verb: verb, fallback: onlyShadows}, []request{req}, results[:]) // the result has the error
+	_ = l.run(ctx, op, []request{req}, results[:]) // the result has the error
 	return results[0]
 }

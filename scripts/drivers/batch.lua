@@ -16,9 +16,9 @@ local RUN, REQUEST, LIMIT = '>HHLLBB', '>HLB', '>ssBLLLLLL'
 local input, keys = ARGV[#ARGV], KEYS[1] and KEYS or ARGV
 local time = redis.call('TIME')
 now = time[1] * 1e6 + time[2]
+output[1] = now
 
-local output, size, at = {now, 0, 0, 0}, 1, 1
-local requests, values, failures = {false}, nil, nil
+local size, at, values, failures = 1, 1, nil, nil
 
 while at <= #input do
   local prefetch, operations, most, least, count, arguments

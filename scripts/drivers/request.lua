@@ -6,6 +6,10 @@
 --   4  marked  then come the end of the block, and the epoch
 --   8  failed  the record is this number alone, and has a message in the list of failures
 
+-- The driver's tables, with room for a lone call. They are made here so that a back end that keeps the
+-- definitions between batches keeps them too.
+local requests, output = {false}, {0, 0, 0, 0}
+
 -- run admits up to `calls` calls. If fewer than `least` fit, that is a refusal, which starts any penalty.
 -- With a least of 0 it only looks. It returns the output's new size.
 local function run(request, key, value, calls, least, output, size)

@@ -2,6 +2,7 @@
 package cache
 
 import (
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -53,25 +54,42 @@ func (c *Cache[K, V]) Get(key K, now time.Duration) (value V, ok bool) {
 
 // Put drops a key's value, and gives it a new one.
 func (c *Cache[K, V]) Put(key K, value V, expires time.Duration) {
+	c.GetOrPut(key, value, math.MaxInt64, expires)
+}
+
+// GetOrPut returns a key's value if its time isn't over, and otherwise puts a new one and returns that.
+func (c *Cache[K, V]) GetOrPut(key K, value V, now, expires time.Duration) V {
 	e := &entry[V]{value: value}
 	e.expires.Store(int64(expires))
-	for found := true; found; found, _ = c.entries.ContainsOrAdd(key, e) {
+	for {
+		old, found, _ := c.entries.PeekOrAdd(key, e)
+		if !found {
+			break
+		}
+		if int64(now) < old.expires.Load() {
+			return old.value
+		}
 		c.entries.Remove(key)
 	}
 	if !c.inUse.Load() {
 		c.schedule()
 	}
+	return value
 }
 
-// Extend gives a key's value, if there is one, a new time and a new place in the order of dropping.
+// Extend keeps a key's value, if there is one, at least until a time, and makes it the last to be dropped.
 func (c *Cache[K, V]) Extend(key K, expires time.Duration) {
-	if e, ok := c.entries.Get(key); ok {
+	if e, ok := c.entries.Get(key); ok && e.expires.Load() < int64(expires) {
 		e.expires.Store(int64(expires))
 	}
 }
 
 // Remove drops a key's value.
-func (c *Cache[K, V]) Remove(key K) { c.entries.Remove(key) }
+func (c *Cache[K, V]) Remove(key K) {
+	if c.entries.Contains(key) { // takes only a read lock
+		c.entries.Remove(key)
+	}
+}
 
 func (c *Cache[K, V]) schedule() {
 	c.mu.Lock()
