@@ -121,6 +121,3 @@ func (j *Job) receive() error {
 
 // MayHaveRun reports, once Wait has failed, whether the operation could have reached Redis.
 func (j *Job) MayHaveRun() bool { return j.sent }
-
-// Context returns the caller's context.
-func (j *Job) Context() context.Context { return j.ctx }
