@@ -293,3 +293,10 @@ func BenchmarkParallel(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkFirstCall includes loading the script.
+func BenchmarkFirstCall(b *testing.B) {
+	for b.Loop() {
+		newBackend(b, 1, nil).admits(b, window("key", 1, time.Hour))
+	}
+}

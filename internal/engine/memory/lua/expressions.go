@@ -47,11 +47,14 @@ func (vm *VM) read(p place, evaluate expression) Value {
 	return vm.stack[vm.base&p.baseMask+p.index]
 }
 
-// constant returns the value of a literal, of a local that is only ever set to one, or of arithmetic on those.
+// constant returns the value of a literal, a global, a local that is only ever set to one of those, or
+// arithmetic on them.
 func (c *compiler) constant(e ast.Expr) (Value, bool) {
 	switch e := e.(type) {
 	case *ast.IdentExpr:
-		if l := c.lookUp(e.Value); l != nil && l.constant != nil {
+		if l := c.lookUp(e.Value); l == nil {
+			return c.global(e), true
+		} else if l.constant != nil {
 			return *l.constant, true
 		}
 	case *ast.NilExpr:
@@ -191,7 +194,13 @@ func (c *compiler) index(e *ast.AttrGetExpr) expression {
 	table := c.operand(e.Object)
 	if name, ok := e.Key.(*ast.StringExpr); ok {
 		field := newSelector(name.Value)
-		return func(vm *VM) Value { return field.get(table.get(vm).mustBeTable()) }
+		return func(vm *VM) Value {
+			t := table.get(vm).mustBeTable()
+			if field.isAt(t) { // get starts so too, but is too long to be inlined
+				return t.fields[field.place].value
+			}
+			return field.get(t)
+		}
 	}
 	key := c.operand(e.Key)
 	return func(vm *VM) Value { return table.get(vm).mustBeTable().index(key.get(vm)) }

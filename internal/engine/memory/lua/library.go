@@ -10,13 +10,14 @@ import (
 )
 
 func openLibrary(globals *Table) {
+	next := Func(nextItem)
 	*globals = *Library(map[string]Builtin{
 		"error":    func(_ *VM, args Args) { panic(raised{args.At(0)}) },
-		"ipairs":   func(vm *VM, args Args) { vm.Push(Func(nextItem), args[0], Number(0)) },
+		"ipairs":   func(vm *VM, args Args) { vm.Push(next, args[0], Number(0)) },
 		"pcall":    pcall,
 		"rawget":   func(vm *VM, args Args) { vm.Push(args[0].mustBeTable().index(args[1])) },
 		"select":   func(vm *VM, args Args) { vm.Push(args[min(int(args[0].Float()), len(args)):]...) },
-		"tonumber": toNumber,
+		"tonumber": atMost(1, toNumber),
 		"tostring": func(vm *VM, args Args) { vm.Push(String(args[0].String())) },
 		"type":     func(vm *VM, args Args) { vm.Push(String(args[0].typeName())) },
 		"unpack":   unpack,
@@ -29,7 +30,17 @@ func openLibrary(globals *Table) {
 	globals.Set("string", Library(map[string]Builtin{
 		"byte": stringByte, "char": stringChar, "find": stringFind, "format": stringFormat, "rep": stringRep, "sub": stringSub,
 	}))
-	globals.Set("table", Library(map[string]Builtin{"concat": tableConcat}))
+	globals.Set("table", Library(map[string]Builtin{"concat": atMost(2, tableConcat)}))
+}
+
+// atMost is for a function that lacks Lua's later, optional arguments.
+func atMost(arguments int, fn Builtin) Builtin {
+	return func(vm *VM, args Args) {
+		if len(args) > arguments {
+			panic("so many arguments are not supported")
+		}
+		fn(vm, args)
+	}
 }
 
 func nextItem(vm *VM, args Args) {
@@ -114,7 +125,7 @@ func stringRep(vm *VM, args Args) {
 	vm.Push(String(strings.Repeat(args[0].Text(), max(args.Int(1, 0), 0))))
 }
 
-// stringFind returns where a match starts and ends, and no captures.
+// stringFind returns where a match starts and ends.
 func stringFind(vm *VM, args Args) {
 	whole, pattern := args[0].Text(), args[1].Text()
 	text := substring(whole, args.Int(2, 1), -1)
@@ -122,6 +133,8 @@ func stringFind(vm *VM, args Args) {
 	if args.At(3).isTrue() {
 		start = strings.Index(text, pattern)
 		end = start + len(pattern)
+	} else if strings.Contains(pattern, "(") {
+		panic("captures are not supported")
 	} else if matches, err := pm.Find(pattern, []byte(text), 0, 1); err != nil {
 		panic(err)
 	} else if len(matches) > 0 {
@@ -156,6 +169,9 @@ func stringFormat(vm *VM, args Args) {
 			panic("this format is not supported: " + args[0].Text())
 		}
 		format = rest[1:]
+	}
+	if strings.Contains(format, "%") {
+		panic("this format is not supported: " + args[0].Text())
 	}
 	vm.Push(String(string(append(out, format...))))
 }

@@ -146,6 +146,9 @@ func TestWhatIsMissingIsAnError(t *testing.T) {
 		"local t = {} t[2 ^ 40] = 1":                   "small positive integer",
 		"local t = {} t[t] = 1":                        "small positive integer",
 		"local function f(n) return 1 + f(n) end f(1)": "stack overflow",
+		"return string.format('%d%%', 1)":              "not supported",
+		"return tonumber('ff', 16)":                    "not supported",
+		"return string.find('a', '(a)')":               "not supported",
 		"return (":                                     "syntax error",
 	} {
 		if _, err := evaluate(program); err == nil || !strings.Contains(err.Error(), want) {

@@ -153,21 +153,22 @@ func (c *compiler) upvalueOf(l *local) (int, bool) {
 	return slices.Index(c.upvalues, l), true
 }
 
-// variable compiles the reading of a name.
+// global is read once, since a script can't set one. As in Redis, it must exist.
+func (c *compiler) global(e *ast.IdentExpr) Value {
+	v := c.vm.Globals.Get(e.Value)
+	if v.ref == nil {
+		c.vm.line = e.Line()
+		panic("attempt to read the undefined global " + e.Value)
+	}
+	return v
+}
+
+// variable compiles the reading of a local.
 func (c *compiler) variable(e *ast.IdentExpr) expression {
 	if slot, ok := c.slotOf(e); ok {
 		return func(vm *VM) Value { return vm.stack[vm.base+slot] }
 	}
 	l := c.lookUp(e.Value)
-	if l == nil {
-		global := newSelector(e.Value)
-		return func(vm *VM) Value {
-			if !global.isAt(vm.Globals) && !global.search(vm.Globals) { // as in Redis
-				panic("attempt to read the undefined global " + e.Value)
-			}
-			return vm.Globals.fields[global.place].value
-		}
-	}
 	if i, ok := c.upvalueOf(l); ok {
 		return func(vm *VM) Value { return *vm.upvalues[i] }
 	}

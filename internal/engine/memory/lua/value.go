@@ -8,7 +8,7 @@ import (
 // A Value is any Lua value. A number needs no allocation.
 type Value struct {
 	number float64
-	ref    any // nil, isNumber, bool, string, *Table, *closure or Builtin; in a captured local's slot, *Value
+	ref    any // nil, isNumber, bool, string, *Table, *closure or *Builtin; in a captured local's slot, *Value
 }
 
 type isNumber struct{}
@@ -26,7 +26,7 @@ func String(s string) Value { return Value{ref: s} }
 func Bool(b bool) Value { return Value{ref: b} }
 
 // Func returns a Lua function.
-func Func(b Builtin) Value { return Value{ref: b} }
+func Func(b Builtin) Value { return Value{ref: &b} }
 
 // Table returns the value's table, or nil if it is something else.
 func (v Value) Table() *Table {

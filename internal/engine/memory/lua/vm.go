@@ -4,7 +4,7 @@
 // gopher-lua's own VM, which allocates for every number and hashes every field's name.
 //
 // There are no metatables, methods, coroutines or goto, and a table's keys are strings and small positive
-// integers. library.go lists the functions. Using anything else is an error, never a different result.
+// integers. library.go lists the functions. Using anything else is an error.
 package lua
 
 import (
@@ -26,7 +26,7 @@ func Parse(source string) (*Chunk, error) {
 
 // A VM has its own globals, and is for one goroutine at a time.
 type VM struct {
-	// Globals is Lua's _G.
+	// Globals is Lua's _G. Set them before Load.
 	Globals *Table
 
 	// A call's arguments go on the stack, and become its first locals. Its results replace them.
@@ -85,7 +85,7 @@ func (vm *VM) Call(fn Value, args ...Value) (result Value, err error) {
 
 // Push adds to a builtin's results.
 func (vm *VM) Push(values ...Value) {
-	for _, v := range values { // For so few, this is quicker than a copy.
+	for _, v := range values { //nolint:staticcheck // For so few values, a loop is quicker than one append.
 		vm.stack = append(vm.stack, v)
 	}
 }
@@ -115,9 +115,9 @@ func (vm *VM) call(fn Value, base int) {
 	switch fn := fn.ref.(type) {
 	case *closure:
 		results = vm.run(fn, base)
-	case Builtin:
+	case *Builtin:
 		results = len(vm.stack)
-		fn(vm, vm.stack[base:])
+		(*fn)(vm, vm.stack[base:])
 	default:
 		panic("attempt to call a value that is no function")
 	}
