@@ -1,10 +1,14 @@
 package redislimit_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -12,40 +16,115 @@ import (
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/internal/testkit/redistest"
+	"github.com/redislimit/redislimit/overrides"
 )
+
+const aclUser, aclPassword = "limiter", "password"
 
 // manualsACL returns the rules that the manual gives for every topology, and its extra ones for a Cluster.
 func manualsACL(t *testing.T) (rules, clusterRules []string) {
 	t.Helper()
 	page, err := os.ReadFile("docs/failures.md")
 	noError(t, err)
-	found := regexp.MustCompile("(?s)asks for: `(.*?)`.*```text\n(.*?)```").FindStringSubmatch(string(page))
+	found := regexp.MustCompile("(?s)`(\\+cluster.*?)`.*```text\n(.*?)```").FindStringSubmatch(string(page))
 	if found == nil {
 		t.Fatal("docs/failures.md gives no ACL rules")
 	}
 	return strings.Fields(found[2]), strings.Fields(found[1])
 }
 
-func TestTheManualsACLIsEnoughForACluster(t *testing.T) {
-	cluster := redistest.StartCluster(t, 3, 0)
+func TestTheManualsACLIsEnough(t *testing.T) {
+	t.Parallel()
 	rules, clusterRules := manualsACL(t)
-	for _, server := range cluster.Servers {
-		command := []any{"ACL", "SETUSER", "limiter", "on", ">password"}
-		for _, rule := range append(rules, clusterRules...) {
-			command = append(command, rule)
+	t.Run("standalone", func(t *testing.T) {
+		t.Parallel()
+		server := redistest.Start(t)
+		restrict(t, server, rules)
+		useEverything(t, redis.NewClient(&redis.Options{Addr: server.Addr, Username: aclUser, Password: aclPassword}))
+	})
+	t.Run("Cluster", func(t *testing.T) {
+		t.Parallel()
+		cluster := redistest.StartCluster(t, 3, 0)
+		for _, server := range cluster.Servers {
+			restrict(t, server, slices.Concat(rules, clusterRules))
 		}
-		noError(t, server.Client(t).Do(t.Context(), command...).Err())
-	}
-	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), Username: "limiter", Password: "password"})
-	defer client.Close()
-	limiter, limit := onClient(t, client, redislimit.WithTimeout(10*time.Second)), redislimit.SlidingLog("a", 1, time.Hour)
+		cluster.BeginMigration(t, "0") // its new keys are reached by ASK
+		useEverything(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), Username: aclUser, Password: aclPassword}))
+	})
+}
 
-	cluster.BeginMigration(t, "0") // its new keys are reached by ASK
-	for key := range 20 {
-		for _, want := range []bool{true, false} {
-			d, err := limiter.Allow(t.Context(), fmt.Sprint(key), limit)
+// restrict adds a user with the given rules. The test fails if the server denies that user anything,
+// since a denied command can also cost speed without failing a call.
+func restrict(t *testing.T, server *redistest.Server, rules []string) {
+	admin := server.Client(t)
+	noError(t, admin.ACLSetUser(t.Context(), aclUser, append([]string{"on", ">" + aclPassword}, rules...)...).Err())
+	t.Cleanup(func() {
+		const all = 128
+		denials, err := admin.ACLLog(context.Background(), all).Result()
+		noError(t, err)
+		for _, denial := range denials {
+			// go-redis names itself with CLIENT, and ignores the answer.
+			if !strings.HasPrefix(denial.Object, "client") {
+				t.Errorf("the manual's ACL denies the %s %s", denial.Reason, denial.Object)
+			}
+		}
+	})
+}
+
+// useEverything makes each kind of call on each kind of limit, with several keys at once.
+func useEverything(t *testing.T, client redis.UniversalClient) {
+	defer client.Close()
+	ctx := t.Context()
+	store, err := overrides.Open(ctx, client)
+	noError(t, err)
+	defer store.Close()
+	noError(t, store.Set(ctx, overrides.Override{Key: "0", Limit: "rate", N: 20}))
+	noError(t, store.Delete(ctx, "0", "rate"))
+	_, err = store.Replicas(ctx)
+	noError(t, errors.Join(err, store.Err()))
+
+	limiter := onClient(t, client, redislimit.WithTimeout(10*time.Second))
+	permits := redislimit.Concurrency("permits", 10, time.Hour)
+	limits := []redislimit.Limit{
+		redislimit.TokenBucket("rate", 1, time.Hour, 10),
+		redislimit.FixedWindow("rate", 10, time.Hour),
+		redislimit.SlidingLog("rate", 10, time.Hour),
+		permits,
+	}
+	var callers sync.WaitGroup
+	for i := range 20 {
+		callers.Go(func() {
+			key := fmt.Sprint(i)
+			for _, limit := range limits {
+				if err := useLimit(ctx, limiter, key, limit); err != nil {
+					t.Errorf("%v: %v", limit, err)
+				}
+			}
+		})
+	}
+	callers.Wait()
+	for _, limit := range limits {
+		for _, err := range limiter.Scan(ctx, limit) {
 			noError(t, err)
-			wantEqual(t, "Allowed", d.Allowed, want)
 		}
 	}
+}
+
+func useLimit(ctx context.Context, limiter *redislimit.Limiter, key string, limit redislimit.Limit) error {
+	request := redislimit.Request{Key: key, Limit: limit}
+	other := redislimit.Request{Key: "other " + key, Limit: redislimit.FixedWindow("other", 1000, time.Hour)}
+	var errs []error
+	for i := range 4 {
+		permit, d, err := limiter.AcquireAll(ctx, request, other)
+		switch {
+		case err != nil || !d.Allowed:
+			return fmt.Errorf("not admitted: %w", err)
+		case permit == nil:
+			errs = append(errs, limiter.Settle(ctx, &d.Parts[0], int64(i)))
+		case i%2 == 0:
+			errs = append(errs, permit.Release(ctx))
+		}
+	}
+	_, err := limiter.Peek(ctx, key, limit)
+	return errors.Join(append(errs, err, limiter.Block(ctx, key, limit, time.Hour), limiter.Reset(ctx, key, limit))...)
 }
