@@ -5,6 +5,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
 
@@ -18,16 +19,27 @@ func TestSentinelFailoverUnderLoad(t *testing.T) {
 
 func TestClusterFailoverUnderLoad(t *testing.T) {
 	t.Parallel()
-	cluster := redistest.StartCluster(t, 3, 1)
-	newClient := func() redis.UniversalClient { return cluster.Client(t) }
-
-	planned := startTraffic(t, newClient)
-	cluster.Switchover(t, planned.keys[0])
-	planned.finish(dataKept)
-
-	crash := startTraffic(t, newClient)
-	cluster.Failover(t, crash.keys[0])
-	crash.finish(dataLost)
+	for name, undeclared := range map[string]bool{"a script for each node": true, "a script for each key": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster := redistest.StartCluster(t, 3, 1)
+			failOver := func(replacePrimary func(redistest.TB, string) *redistest.Server, data fate) {
+				var tap *scriptTap
+				tr := startTraffic(t, func() redis.UniversalClient {
+					client := cluster.Client(t)
+					tap = tapScripts(t, client)
+					return client
+				}, redislimit.WithUndeclaredKeys(undeclared))
+				if undeclared {
+					eventually(t, "a script has undeclared keys", func() error { return atLeast(tap.undeclared.Load(), 1) })
+				}
+				replacePrimary(t, tr.keys[0])
+				tr.finish(data)
+			}
+			failOver(cluster.Switchover, dataKept)
+			failOver(cluster.Failover, dataLost)
+		})
+	}
 }
 
 func TestSlotMigrationUnderLoad(t *testing.T) {
@@ -39,8 +51,7 @@ func TestSlotMigrationUnderLoad(t *testing.T) {
 	must(t, admitted(l.AllowAll(t.Context(), onUser(moved, left)...)))
 
 	busy, quiet := cluster.BeginMigration(t, tr.keys[0]), cluster.BeginMigration(t, user)
-	keys := busy.Keys(t)
-	busy.Move(t, keys[:len(keys)/2]...)
+	busy.MoveHalf(t)
 	quiet.Move(t, storedKey(t, quiet.From.Client(t), moved))
 
 	// Half-way, one user's limits are on two nodes, or on neither.

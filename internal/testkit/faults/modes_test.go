@@ -51,10 +51,11 @@ func TestFailureModes(t *testing.T) {
 		name string
 		mode redislimit.FailureMode
 		want string // of five calls on a limit of 10
+		owed int64  // to Redis for them
 	}{
-		{"FailClosed", redislimit.FailClosed(), "EEEEE"},
-		{"FailOpen", redislimit.FailOpen(), "AAAAA"},
-		{"FailLocal", redislimit.FailLocal(4), "AAARR"},
+		{"FailClosed", redislimit.FailClosed(), "EEEEE", 0},
+		{"FailOpen", redislimit.FailOpen(), "AAAAA", 0},
+		{"FailLocal", redislimit.FailLocal(4), "AAARR", 3},
 	}
 	for _, test := range modes {
 		t.Run(test.name, func(t *testing.T) {
@@ -95,6 +96,8 @@ func TestFailureModes(t *testing.T) {
 			wantError(t, err, redislimit.ErrUnavailable)
 			wantError(t, l.Reset(ctx, user, limit), redislimit.ErrUnavailable)
 			wantError(t, l.Block(ctx, user, limit, time.Hour), redislimit.ErrUnavailable)
+			wantError(t, l.Unblock(ctx, user, limit), redislimit.ErrUnavailable)
+			wantError(t, admitted(l.Charge(ctx, user, limit.OnFailure(redislimit.FailOpen()), 1)), redislimit.ErrUnavailable)
 			wantError(t, admitted(l.AllowN(ctx, user, limit, -1)), redislimit.ErrInvalid)
 			wantError(t, admitted(l.AllowN(ctx, user, limit, 11)), redislimit.ErrTooLarge)
 			cancelled, cancel := context.WithCancel(ctx)
@@ -104,10 +107,10 @@ func TestFailureModes(t *testing.T) {
 				t.Errorf("a shadow limit: %+v, %v", d, err)
 			}
 
-			// What the mode decided never reaches Redis.
+			// Of what a mode decides, only FailLocal's admissions reach Redis.
 			wantOutcomes(t, "Allow", test.want, calls["Allow"])
 			link.Heal()
-			l.wantRemaining(t, limit, 10)
+			l.awaitRemaining(t, limit, 10-test.owed)
 		})
 	}
 }
@@ -123,7 +126,37 @@ func TestFailLocalIsAllOrNothing(t *testing.T) {
 	wantOutcomes(t, "beside a narrow limit", "ARR", all(wide, narrow))
 	wantOutcomes(t, "beside one that fails closed", "EE", all(wide, strict))
 	wantOutcomes(t, "what is left of a share of 4", "AAAR", all(wide))
-	wantError(t, admitted(l.AllowN(t.Context(), user, bucket(fresh(), 8), 5)), redislimit.ErrUnavailable)
+}
+
+func TestFailLocalLendsUpToTwiceTheShare(t *testing.T) {
+	t.Parallel()
+	l, _ := inOutage(t, redislimit.FailLocal(4))
+	limit := bucket(fresh(), 8)
+	allow := func(cost int64) func() (redislimit.Decision, error) {
+		return func() (redislimit.Decision, error) { return l.AllowN(t.Context(), user, limit, cost) }
+	}
+	wantOutcomes(t, "more than twice a share of 2", "E", allow(5))
+	wantOutcomes(t, "twice the share", "AR", allow(4))
+	wantOutcomes(t, "in debt", "R", allow(1))
+}
+
+func TestFailLocalKeepsRedisRefusals(t *testing.T) {
+	t.Parallel()
+	link, client := linked(t)
+	l := newLimiter(t, client, redislimit.WithFailureMode(redislimit.FailLocal(1)), redislimit.WithTimeout(time.Second))
+	l.awaitRedis(t)
+	var limits []redislimit.Limit
+	for _, algorithm := range algorithms {
+		spent, blocked := algorithm(fresh(), 1), algorithm(fresh(), 10)
+		must(t, l.admits(t.Context(), user, spent))
+		must(t, l.Block(t.Context(), user, blocked, time.Hour))
+		limits = append(limits, spent, blocked)
+	}
+	link.Cut()
+	together(t, len(limits), func(i int) error {
+		wantOutcomes(t, limits[i].String(), "R", func() (redislimit.Decision, error) { return l.Allow(t.Context(), user, limits[i]) })
+		return nil
+	})()
 }
 
 func TestFailLocalPacesWaiters(t *testing.T) {
@@ -139,21 +172,23 @@ func TestFailLocalPacesWaiters(t *testing.T) {
 	}
 }
 
-func TestDegradedDecisionSettlesWhereItWasCharged(t *testing.T) {
+func TestSettleOfALocalAdmissionCorrectsRedis(t *testing.T) {
 	t.Parallel()
 	l, link := inOutage(t, redislimit.FailLocal(1))
-	limit := bucket(fresh(), 10)
-	takeAll := func() (redislimit.Decision, error) { return l.AllowN(t.Context(), user, limit, 10) }
-	d, err := takeAll()
+	direct := newLimiter(t, redistest.Shared(t).Client(t))
+	limit := bucket(fresh(), 20)
+	must(t, admitted(direct.AllowN(t.Context(), user, limit, 4)))
+	d, err := l.AllowN(t.Context(), user, limit, 10)
 	must(t, err)
 
 	link.Heal()
+	direct.awaitRemaining(t, limit, 6)
 	l.awaitRedis(t)
-	direct := newLimiter(t, redistest.Shared(t).Client(t))
-	must(t, admitted(direct.AllowN(t.Context(), user, limit, 4)))
 	must(t, l.Settle(t.Context(), &d, 0))
-	l.wantRemaining(t, limit, 6)
+	direct.awaitRemaining(t, limit, 16)
 
 	link.Cut()
-	wantOutcomes(t, "in the next outage", "AR", takeAll)
+	wantOutcomes(t, "the whole share, in the next outage", "AR", func() (redislimit.Decision, error) {
+		return l.AllowN(t.Context(), user, limit, 20)
+	})
 }

@@ -11,7 +11,7 @@ import (
 var (
 	rateMoves = []func(*story) *step{
 		(*story).allow, (*story).allow, (*story).allowUpTo, (*story).allowAll, (*story).allowAll, (*story).wait,
-		(*story).settle, (*story).settle, (*story).peek, (*story).reset, (*story).block,
+		(*story).settle, (*story).settle, (*story).peek, (*story).reset, (*story).block, (*story).unblock, (*story).charge,
 	}
 	permitMoves = []func(*story) *step{(*story).acquire, (*story).acquireAll, (*story).release, (*story).peek}
 )
@@ -91,6 +91,17 @@ func (s *story) wait() *step {
 	})
 }
 
+func (s *story) charge() *step {
+	a, cost := s.accounts[0], 2*s.cost()
+	s.settleable = nil
+	return &step{
+		name: fmt.Sprint("Charge ", cost), after: []state{a.plus(cost)}, decides: true, allowed: true,
+		run: func(ctx context.Context, l limiter) (redislimit.Decision, error) {
+			return l.Charge(ctx, a.Key, a.Limit, cost)
+		},
+	}
+}
+
 func (s *story) settle() *step {
 	d, cost := s.settleable, s.cost()-1
 	if d == nil {
@@ -123,6 +134,11 @@ func (s *story) block() *step {
 	return s.changing("Block", state{a.used, true}, func(ctx context.Context, l limiter) error {
 		return l.Block(ctx, a.Key, a.Limit, day)
 	})
+}
+
+func (s *story) unblock() *step {
+	a := s.accounts[0]
+	return s.changing("Unblock", state{used: a.used}, func(ctx context.Context, l limiter) error { return l.Unblock(ctx, a.Key, a.Limit) })
 }
 
 func (s *story) keep(permit *redislimit.Permit, d redislimit.Decision, err error) (redislimit.Decision, error) {

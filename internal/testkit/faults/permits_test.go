@@ -24,7 +24,7 @@ func (l limiter) acquire(t *testing.T, limit redislimit.Limit) *redislimit.Permi
 // awaitRemaining waits for a change that the limiter makes in the background.
 func (l limiter) awaitRemaining(t *testing.T, limit redislimit.Limit, want int64) {
 	t.Helper()
-	eventually(t, "the count of permits changes", func() error {
+	eventually(t, "the count changes", func() error {
 		if l.remaining(t, user, limit) != want {
 			return errors.New("it hasn't")
 		}

@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"runtime"
+	"runtime/pprof"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"go.uber.org/goleak"
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/internal/testkit/redistest"
@@ -18,57 +21,100 @@ import (
 
 // The tests of this file look at the whole process, so none is parallel.
 
-func TestNoGoroutineOutlivesClose(t *testing.T) {
-	for name, begin := range map[string]func(*redistest.Server, redistest.TB){
-		"healthy": nil,
-		"crashed": (*redistest.Server).Stop,
-		"frozen":  (*redistest.Server).Pause,
-	} {
-		t.Run(name, func(t *testing.T) {
-			server := redistest.Start(t)
-			client := server.Client(t)
-			notOurs := []goleak.Option{
-				goleak.IgnoreCurrent(),
-				// The client stays open, and dials by itself.
-				goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"),
-				goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).dialConn"),
-				// Connections to Docker.
-				goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"),
-				goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"),
-			}
-			l := newLimiter(t, client, redislimit.WithTimeout(quick), redislimit.WithFailureMode(redislimit.FailLocal(1)))
-			l.awaitRedis(t)
-			permit := l.acquire(t, redislimit.Concurrency(fresh(), 1, time.Second))
-			slow := redislimit.TokenBucket(fresh(), 1, time.Minute, 1)
-			wait := together(t, 50, func(i int) (err error) {
-				for !errors.Is(err, redislimit.ErrClosed) && t.Context().Err() == nil {
-					if i%2 == 0 {
-						_, err = l.Wait(t.Context(), user, slow)
-					} else {
-						_, err = l.Allow(t.Context(), user, slow)
-					}
-					time.Sleep(callerPause)
-				}
-				return nil
-			})
-			eventually(t, "the callers have started", func() error { return atLeast(int64(l.totals().Calls), 100) })
-			if begin != nil {
-				begin(server, t)
-				l.openBreaker(t, user)
-			}
+// flood is twice the calls that a node's queue holds. Under the race detector
+// each caller takes tens of kilobytes.
+const flood = 32 << 10
 
-			start := time.Now()
-			must(t, l.Close())
-			wait()
-			if took := time.Since(start); took > quick+slack {
-				t.Errorf("Close and its callers took %v", took)
-			}
-			if !closed(permit.Lost()) {
-				t.Error("a permit that nobody renews isn't lost")
-			}
-			goleak.VerifyNone(t, notOurs...)
+var libraryFrame = regexp.MustCompile(`(?m)^(created by )?github.com/redislimit/redislimit(\.|/overrides|/internal/engine)`)
+
+// wantNoGoroutines fails the test if any goroutine is in the library's code, or was started by it.
+// Those of the test kit and of go-redis's clients, which stay open, don't count.
+func wantNoGoroutines(t *testing.T) {
+	t.Helper()
+	const grace = time.Second // for one that has signalled its end to get there
+	var left []string
+	for start := time.Now(); time.Since(start) < grace; time.Sleep(callerPause) {
+		var stacks strings.Builder
+		must(t, pprof.Lookup("goroutine").WriteTo(&stacks, 2))
+		left = slices.DeleteFunc(strings.Split(stacks.String(), "\n\n"), func(stack string) bool { return !libraryFrame.MatchString(stack) })
+		if len(left) == 0 {
+			return
+		}
+	}
+	t.Errorf("%d goroutines outlive Close:\n%s", len(left), strings.Join(left, "\n\n"))
+}
+
+func TestNoGoroutineOutlivesClose(t *testing.T) {
+	run := func(t *testing.T, server *redistest.Server, newClient func() redis.UniversalClient) {
+		t.Run("healthy", func(t *testing.T) { closeWhileBusy(t, newClient(), func(limiter) {}) })
+		t.Run("frozen", func(t *testing.T) {
+			closeWhileBusy(t, newClient(), func(l limiter) {
+				server.Pause(t)
+				l.awaitFailure(t)
+			})
+			server.Resume(t)
+		})
+		t.Run("crashed", func(t *testing.T) {
+			closeWhileBusy(t, newClient(), func(l limiter) {
+				server.Stop(t)
+				l.awaitFailure(t)
+			})
 		})
 	}
+	for _, topology := range topologies {
+		t.Run(topology.name, func(t *testing.T) {
+			d := topology.start(t)
+			run(t, d.servers[0], d.linked)
+		})
+	}
+	t.Run("Sentinel", func(t *testing.T) {
+		sentinel := redistest.StartSentinel(t)
+		run(t, sentinel.Servers[0], func() redis.UniversalClient { return sentinel.Client(t) })
+	})
+}
+
+// awaitFailure waits until some key's node has failed a call.
+func (l limiter) awaitFailure(t *testing.T) {
+	t.Helper()
+	eventually(t, "a call fails", func() error {
+		if _, err := l.Peek(t.Context(), fresh(), bucket("any", 1)); !errors.Is(err, redislimit.ErrUnavailable) {
+			return errors.Join(errors.New("none has"), err)
+		}
+		return nil
+	})
+}
+
+// closeWhileBusy closes a limiter that has a permit, leases, waiters and calls on every shard.
+func closeWhileBusy(t *testing.T, client redis.UniversalClient, breakRedis func(limiter)) {
+	l := newLimiter(t, client, redislimit.WithTimeout(quick), redislimit.WithFailureMode(redislimit.FailLocal(1)),
+		redislimit.WithLease(10, time.Minute))
+	l.awaitRedis(t)
+	permit := l.acquire(t, redislimit.Concurrency(fresh(), 1, time.Second))
+	keys, slow, wide := someKeys(25), redislimit.TokenBucket(fresh(), 1, time.Minute, 1), bucket(fresh(), 100_000)
+	wait := together(t, 2*len(keys), func(i int) (err error) {
+		for !errors.Is(err, redislimit.ErrClosed) && t.Context().Err() == nil {
+			if key := keys[i/2]; i%2 == 0 {
+				_, err = l.Wait(t.Context(), key, slow)
+			} else {
+				_, err = l.Allow(t.Context(), key, wide)
+			}
+			time.Sleep(callerPause)
+		}
+		return nil
+	})
+	eventually(t, "the callers have started", func() error { return atLeast(int64(l.totals().Calls), 100) })
+	breakRedis(l)
+
+	start := time.Now()
+	must(t, l.Close())
+	wait()
+	if took := time.Since(start); took > quick+slack {
+		t.Errorf("Close and its callers took %v", took)
+	}
+	if !closed(permit.Lost()) {
+		t.Error("a permit that nobody renews isn't lost")
+	}
+	wantNoGoroutines(t)
 }
 
 func liveBytes() int64 {
@@ -80,7 +126,7 @@ func liveBytes() int64 {
 }
 
 func TestFloodIsNotAdmittedByFailOpen(t *testing.T) {
-	const callers, n = 100_000, 100
+	const callers, n = flood, 100
 	client := redistest.Shared(t).Client(t)
 	l := newLimiter(t, client, redislimit.WithTimeout(500*time.Millisecond), redislimit.WithFailureMode(redislimit.FailOpen()))
 	l.awaitRedis(t)
@@ -111,7 +157,7 @@ func TestFloodIsNotAdmittedByFailOpen(t *testing.T) {
 }
 
 func TestQueueIsBounded(t *testing.T) {
-	const callers, leastQueue, mostQueue = 100_000, 10_000, 30_000
+	const callers, leastQueue, mostQueue = flood, 10_000, 30_000
 	link, client := linked(t)
 	l := newLimiter(t, client, redislimit.WithTimeout(10*patience), redislimit.WithFailureMode(redislimit.FailOpen()))
 	l.awaitRedis(t)

@@ -54,7 +54,7 @@ func (s state) remaining() int64 {
 func (s state) plus(cost int64) state { return state{s.used + cost, s.blocked} }
 
 func (s state) matches(d redislimit.Decision) bool {
-	return d.Remaining == s.remaining() && (d.Blocked == s.blocked || len(d.Parts) > 0)
+	return d.Used == s.used && d.Remaining == s.remaining() && d.Blocked == (s.blocked && !d.Allowed)
 }
 
 // A step is a call, and what it should do.
@@ -143,7 +143,7 @@ func (a account) check(d redislimit.Decision, data fate) error {
 	switch {
 	case data == dataKept && !slices.ContainsFunc(possible, func(s state) bool { return s.matches(d) }):
 		return fmt.Errorf("want one of %+v, got %+v", possible, d)
-	case !d.Blocked && storyLimit-d.Remaining > a.charged:
+	case d.Used > a.charged:
 		return fmt.Errorf("calls for %d units left %+v", a.charged, d)
 	}
 	return nil

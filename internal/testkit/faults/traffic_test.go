@@ -50,12 +50,12 @@ type caller struct {
 }
 
 // startTraffic returns once every caller is being answered.
-func startTraffic(t *testing.T, newClient func() redis.UniversalClient) *traffic {
+func startTraffic(t *testing.T, newClient func() redis.UniversalClient, options ...redislimit.Option) *traffic {
 	t.Helper()
-	return startSeededTraffic(t, newClient, 1, someKeys(6))
+	return startSeededTraffic(t, newClient, 1, someKeys(6), options...)
 }
 
-func startSeededTraffic(t *testing.T, newClient func() redis.UniversalClient, seed uint64, keys []string) *traffic {
+func startSeededTraffic(t *testing.T, newClient func() redis.UniversalClient, seed uint64, keys []string, options ...redislimit.Option) *traffic {
 	t.Helper()
 	tr := &traffic{t: t, keys: keys}
 	for _, key := range tr.keys {
@@ -67,7 +67,7 @@ func startSeededTraffic(t *testing.T, newClient func() redis.UniversalClient, se
 		}
 	}
 	for range replicas {
-		l := newLimiter(t, newClient(), redislimit.WithTimeout(trafficTimeout))
+		l := newLimiter(t, newClient(), append(options, redislimit.WithTimeout(trafficTimeout))...)
 		tr.limiters = append(tr.limiters, l)
 		for i := range callersEach {
 			tr.callers = append(tr.callers, &caller{limiter: l, deadline: time.Duration(i%2) * callerDeadline})
@@ -199,7 +199,10 @@ func (tr *traffic) finish(data fate) {
 		auditor := tr.callers[(i+callersEach)%len(tr.callers)].limiter
 		wg.Go(func() {
 			for _, s := range c.stories {
-				tr.auditStory(s, c.limiter, auditor, data)
+				if err := tr.auditStory(s, c.limiter, auditor, data); err != nil {
+					tr.t.Errorf("%v: afterwards, %v", s, err)
+					return
+				}
 			}
 		})
 	}
@@ -234,7 +237,7 @@ func (tr *traffic) shareLimit(key string) error {
 	return nil
 }
 
-func (tr *traffic) auditStory(s *story, teller, auditor limiter, data fate) {
+func (tr *traffic) auditStory(s *story, teller, auditor limiter, data fate) error {
 	if st := s.toRepeat; st != nil {
 		// The repeat must not count twice. It does nothing if the first call may have run.
 		eventually(tr.t, "a repeat of a failed call succeeds", func() error {
@@ -244,9 +247,10 @@ func (tr *traffic) auditStory(s *story, teller, auditor limiter, data fate) {
 	}
 	for _, a := range s.accounts {
 		if err := a.check(auditor.peek(tr.t, a.Key, a.Limit), data); err != nil {
-			tr.t.Errorf("%v: afterwards, %v", s, err)
+			return err
 		}
 	}
+	return nil
 }
 
 func (tr *traffic) auditBudget(b *budget) {
