@@ -16,6 +16,8 @@ type spec struct {
 	precision time.Duration
 	period    Period
 	zone      *time.Location
+	memberID  int64
+	weight    int32
 	fromFirst bool
 	outdated  bool // it is an earlier call's, so the key may have had other numbers since
 }
@@ -66,6 +68,10 @@ type (
 	pacer interface {
 		booker
 		paces()
+	}
+	// A divided algorithm needs to know which part of a key a call is about. Some calls may be about all of it.
+	divided interface {
+		checkCall(l spec, wholeKey bool) error
 	}
 	// A holder counts permits, which are taken with Acquire.
 	holder interface{ givesPermits() }

@@ -93,11 +93,12 @@ func (l *Limiter) validateAll(ctx context.Context, op operation, d *Decision, as
 func merge(reqs []request, req *request) ([]request, uint8, error) {
 	for i := range reqs {
 		twin := &reqs[i]
-		if twin.tag != req.tag || twin.limit.name != req.limit.name || twin.stateID() != req.stateID() {
+		if twin.tag != req.tag || twin.limit.name != req.limit.name || twin.keyID() != req.keyID() {
 			continue
 		}
-		if a, b := &twin.limit, &req.limit; a.n != b.n || a.max != b.max || a.penalty != b.penalty || a.mode != b.mode {
-			return nil, 0, invalid("limit %q comes twice for one key with different numbers; give one another name", a.name)
+		if a, b := &twin.limit, &req.limit; a.n != b.n || a.max != b.max || a.penalty != b.penalty || a.mode != b.mode ||
+			a.memberID != b.memberID || a.weight != b.weight {
+			return nil, 0, invalid("limit %q comes twice for one key with different numbers or members; give one another name", a.name)
 		}
 		twin.cost += min(req.cost, math.MaxInt64-twin.cost)
 		return reqs, uint8(i), twin.checkSize()

@@ -1,7 +1,6 @@
 package redislimit
 
 import (
-	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -16,7 +15,7 @@ import (
 func (l *Limiter) Peek(ctx context.Context, key string, limit Limit) (d Decision, err error) {
 	defer l.observe(ctx, "peek", l.started(), &d, &err)
 	d.Key, d.Limit = key, limit
-	reqs, err := l.named(ctx, key, &d.Limit)
+	reqs, err := l.named(ctx, key, &d.Limit, true)
 	results := make([]result, len(reqs))
 	if err == nil {
 		err = l.run(ctx, operation{verb: script.Look, fallback: noFallback}, reqs, results)
@@ -31,9 +30,9 @@ func (l *Limiter) Peek(ctx context.Context, key string, limit Limit) (d Decision
 
 // named returns the requests that an operator's key stands for. That is two for a hash as Scan gives it,
 // since a short key may look just the same.
-func (l *Limiter) named(ctx context.Context, key string, limit *Limit) ([]request, error) {
+func (l *Limiter) named(ctx context.Context, key string, limit *Limit, wholeKey bool) ([]request, error) {
 	reqs := make([]request, 1, 2)
-	if err := l.validate(ctx, &reqs[0], key, limit, 1); err != nil {
+	if err := l.validateFor(ctx, &reqs[0], key, limit, 1, wholeKey); err != nil {
 		return nil, err
 	}
 	if tag, ok := script.HashedTag(key); ok {
@@ -47,7 +46,7 @@ func (l *Limiter) named(ctx context.Context, key string, limit *Limit) ([]reques
 // settled down after it, and permits taken before it are lost.
 func (l *Limiter) Reset(ctx context.Context, key string, limit Limit) (err error) {
 	defer l.observe(ctx, "reset", l.started(), &Decision{Key: key, Limit: limit}, &err)
-	reqs, err := l.named(ctx, key, &limit)
+	reqs, err := l.named(ctx, key, &limit, true)
 	if err != nil || limit.isUnlimited() {
 		return err
 	}
@@ -58,7 +57,7 @@ func (l *Limiter) Reset(ctx context.Context, key string, limit Limit) (err error
 // one that ends later stands. [Limiter.Unblock] and [Limiter.Reset] lift it.
 func (l *Limiter) Block(ctx context.Context, key string, limit Limit, d time.Duration) (err error) {
 	defer l.observe(ctx, "block", l.started(), &Decision{Key: key, Limit: limit}, &err)
-	reqs, err := l.named(ctx, key, &limit)
+	reqs, err := l.named(ctx, key, &limit, false)
 	switch {
 	case err != nil:
 		return err
@@ -75,7 +74,7 @@ func (l *Limiter) Block(ctx context.Context, key string, limit Limit, d time.Dur
 // Unblock lifts a key's block or penalty, and keeps what it has used. A ban belongs to the limit, and stays.
 func (l *Limiter) Unblock(ctx context.Context, key string, limit Limit) (err error) {
 	defer l.observe(ctx, "unblock", l.started(), &Decision{Key: key, Limit: limit}, &err)
-	reqs, err := l.named(ctx, key, &limit)
+	reqs, err := l.named(ctx, key, &limit, false)
 	if err != nil || limit.isUnlimited() {
 		return err
 	}
@@ -94,7 +93,8 @@ func (l *Limiter) change(ctx context.Context, verb script.Verb, reqs []request, 
 // A key of over 128 bytes comes as "sha256:" and its hash, which Peek, Reset, Block and Unblock accept.
 func (l *Limiter) Scan(ctx context.Context, limit Limit) iter.Seq2[Decision, error] {
 	return func(yield func(Decision, error) bool) {
-		err := cmp.Or(limit.check(), l.usable(ctx))
+		checked := limit // an override of the stand-in key must not apply
+		err := l.validateFor(ctx, new(request), "*", &checked, 1, true)
 		if err == nil && !limit.isUnlimited() {
 			state := limit.state()
 			start, end := script.KeyStart(l.prefix), string(state.AppendSuffix(nil))
@@ -121,7 +121,7 @@ func (l *Limiter) peekEach(ctx context.Context, tags []string, limit Limit, yiel
 	for i, tag := range tags {
 		d := &decisions[i]
 		d.Key, d.Limit = script.Untag(tag), limit
-		if err := l.validate(ctx, &reqs[i], d.Key, &d.Limit, 1); err != nil {
+		if err := l.validateFor(ctx, &reqs[i], d.Key, &d.Limit, 1, true); err != nil {
 			yield(*d, err)
 			return false
 		}

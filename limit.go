@@ -28,6 +28,7 @@ const (
 type Limit struct {
 	algorithm algorithm
 	name      string
+	member    string
 	spec
 	penalty     time.Duration
 	bannedUntil int64 // µs since 1970, or 0
@@ -127,8 +128,8 @@ func (l *Limit) check() error {
 		err = l.mode.validate()
 	case l.penalty < 0:
 		err = fmt.Errorf("penalty is %v, want 0 or more", l.penalty)
-	case l.checkFromFirst() != nil:
-		err = l.checkFromFirst()
+	case l.checkFromFirst() != nil || l.checkMember() != nil:
+		err = cmp.Or(l.checkFromFirst(), l.checkMember())
 	default:
 		return nil
 	}

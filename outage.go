@@ -115,13 +115,13 @@ func (o *outages) ask(ctx context.Context, op operation, reqs []request, results
 
 // noteLocal takes in a local charge or refund. It returns the key's account if Redis is now owed a refund.
 func (o *outages) noteLocal(op operation, req *request, res *result) (overpaid []*account) {
-	now, id := o.limiter.age(), req.stateID()
+	now, id := o.limiter.age(), req.keyID()
 	local := req.limit.algorithm.explain(req.specAt(inLocal), res.answer.At, res.answer.Report, 0)
 	a, ok := o.accounts.Get(id, now)
 	if !ok {
 		a = &account{req: req.detached()}
 		a.req.site, a.req.cost, a.req.args, a.req.limit.outdated = inShared, 0, nil, true
-		a = o.accounts.GetOrPut(a.req.stateID(), a, now, now+local.untilEmpty)
+		a = o.accounts.GetOrPut(a.req.keyID(), a, now, now+local.untilEmpty)
 	}
 	o.accounts.Extend(id, now+local.untilEmpty)
 

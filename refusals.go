@@ -96,7 +96,7 @@ func (r *refusals) count(reqs []request, add uint64) (id, changes uint64) {
 		if add > 0 {
 			counter.Add(add)
 		}
-		id, changes = id*31+hash, changes+counter.Load()
+		id, changes = id*31+hash+uint64(reqs[i].limit.memberID), changes+counter.Load()
 	}
 	return id, changes
 }

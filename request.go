@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/redislimit/redislimit/internal/engine/script"
@@ -49,7 +50,15 @@ func (s site) hasState() bool { return s <= recalled }
 
 // validate applies any override to limit, checks what every call needs, and fills in req.
 func (l *Limiter) validate(ctx context.Context, req *request, key string, limit *Limit, cost int64) error {
+	return l.validateFor(ctx, req, key, limit, cost, false)
+}
+
+// validateFor is validate for a call that may be about all the members of a key.
+func (l *Limiter) validateFor(ctx context.Context, req *request, key string, limit *Limit, cost int64, wholeKey bool) error {
 	err := limit.check()
+	if a, ok := limit.algorithm.(divided); ok && err == nil && a.checkCall(limit.spec, wholeKey) != nil {
+		return invalid("limit %q: %v", limit.name, a.checkCall(limit.spec, wholeKey))
+	}
 	if err == nil && l.overrides != nil && key != "" {
 		if overridden := l.overrides.Override(key, *limit); overridden != *limit {
 			*limit, err = overridden, overridden.check()
@@ -116,15 +125,19 @@ func (r *request) specAt(at site) spec {
 
 // A stateID names what a key has used under a limit, whatever the limit's numbers.
 type stateID struct {
-	tag   string
-	state script.State
+	tag    string
+	state  script.State
+	member int64
 }
 
-func (r *request) stateID() stateID { return stateID{r.tag, r.limit.state()} }
+func (r *request) stateID() stateID { return stateID{r.tag, r.limit.state(), r.limit.memberID} }
+
+// keyID is the stateID of the whole Redis key.
+func (r *request) keyID() stateID { return stateID{tag: r.tag, state: r.limit.state()} }
 
 // detached returns a copy to keep. A key may be part of a much longer string, which it would keep alive.
 func (r request) detached() request {
-	r.tag = string([]byte(r.tag))
+	r.tag, r.limit.member = strings.Clone(r.tag), strings.Clone(r.limit.member)
 	return r
 }
 

@@ -83,6 +83,14 @@ function marks()
     return #value > SIZE and string.sub(value, SIZE + 1)
   end
 
+  -- strip returns a value without any marks, and whether they block it now.
+  function library.strip(value)
+    if #value < SIZE or string.byte(value) ~= TAG then
+      return value, false
+    end
+    return string.sub(value, SIZE + 1), select(3, struct.unpack(LAYOUT, value)) > now
+  end
+
   -- delete frees a key of many members in the background, unless the ACL forbids that.
   function library.delete(key)
     if not pcall(redis.call, 'UNLINK', key) then

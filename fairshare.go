@@ -1,0 +1,152 @@
+package redislimit
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/redislimit/redislimit/internal/engine/script"
+)
+
+const heaviest = 1000
+
+// FairShare is one [TokenBucket], the pool, whose rate is shared out among members. The key names the
+// pool, and every call names its member with [Limit.For].
+//
+// A member that is alone gets the whole rate, one that asks for less than its share gets all that it asks
+// for, and the rest split what is left by weight, however hard each calls. Part of the burst is kept for
+// newcomers. Shares hold while the burst is at least twice the busy members' weights times the largest
+// cost. Each new name gets a share, so members must be authenticated.
+//
+// Remaining, RetryAfter, blocks and penalties are the member's. Used and ResetAfter are the pool's.
+func FairShare(name string, n int64, per time.Duration, burst int64) Limit {
+	return Limit{algorithm: fairShare{}, name: name, spec: spec{n: n, max: burst, per: per}}
+}
+
+// For returns a [FairShare] as one member uses it, with a weight from 1 to 1,000. An [Unlimited] limit
+// stays unlimited.
+func (l Limit) For(member string, weight int) Limit {
+	// Redis knows a member by 53 bits of a hash, which Lua holds exactly. 0 is the whole pool.
+	sum := sha256.Sum256([]byte(member))
+	l.member, l.memberID = member, max(int64(binary.BigEndian.Uint64(sum[:])>>11), 1)
+	l.weight = int32(clamp(weight, math.MinInt32, math.MaxInt32))
+	return l
+}
+
+// WholePool returns a [FairShare] for Peek, Scan and Reset of the pool itself, with all its members.
+func (l Limit) WholePool() Limit {
+	l.member, l.memberID, l.weight = "", 0, 1
+	return l
+}
+
+// Member returns what [Limit.For] was given, or "" and 0.
+func (l Limit) Member() (member string, weight int) {
+	if l.memberID == 0 {
+		return "", 0
+	}
+	return l.member, int(l.weight)
+}
+
+func (l *Limit) checkMember() error {
+	switch {
+	case l.memberID == 0 && l.weight == 0:
+		return nil
+	case l.algorithm != fairShare{} && !l.isUnlimited():
+		return errors.New("For and WholePool are only for a FairShare")
+	case l.memberID != 0 && l.member == "":
+		return errors.New("the member is empty, want at least 1 byte")
+	}
+	return checkCount("weight", int64(l.weight), 1, heaviest)
+}
+
+// AlgorithmFairShare is the kind of a [FairShare].
+const AlgorithmFairShare Algorithm = "fair_share"
+
+var fairShareFile = &script.File{Name: "fairshare"}
+
+type fairShare struct{}
+
+func (fairShare) id() Algorithm { return AlgorithmFairShare }
+
+func (fairShare) describe(l spec) string { return tokenBucket{}.describe(l) }
+
+func (fairShare) validate(l spec) error { return tokenBucket{}.validate(l) }
+
+func (fairShare) resize(l spec, n, burst int64) (int64, int64) {
+	return tokenBucket{}.resize(l, n, burst)
+}
+
+func (fairShare) checkCall(l spec, wholeKey bool) error {
+	if l.memberID != 0 || wholeKey && l.weight != 0 {
+		return nil
+	}
+	return errors.New("a FairShare needs a member: call For, or WholePool for Peek, Scan and Reset")
+}
+
+func (fairShare) rule(l spec) script.Rule {
+	per := micros(l.per)
+	return script.Rule{
+		File: fairShareFile, State: script.State{Code: "p", Period: per},
+		Numbers: [4]int64{max(l.n, 1), per, l.memberID, int64(l.weight)},
+	}
+}
+
+// work is for the sweeps, and for a record that is longer than most.
+func (fairShare) work(spec, script.Verb) int { return 1 }
+
+func (fairShare) refundArgs(_ spec, c charge, _ int64) []int64 {
+	return []int64{c.epoch, c.at, c.units}
+}
+
+func (fairShare) explain(l spec, at int64, r script.Report, cost int64) outlook {
+	o := tokenBucket{}.explain(l, at, r, cost)
+	if l.memberID == 0 {
+		return o
+	}
+	const one = 1 << 48
+	s := share{bucketIn(l, &r), l.max, int64(l.weight), float64(r[3]-one+r[0]) + float64(r[4])/one}
+	room := max(s.slack()+1, 0) / (s.weight + 1)
+	o.room, o.untilRefill = min(room, o.room), 0
+	if cost > 0 {
+		o.untilFits = s.untilSlack(s.weight * cost)
+	}
+	if next := (room+1)*(s.weight+1) - 1; next <= s.weight*l.max {
+		o.untilRefill = s.untilSlack(next)
+	}
+	return o
+}
+
+// A share is a pool as one member sees it.
+type share struct {
+	pool          bucket
+	burst, weight int64
+	level         float64 // the member's
+}
+
+// slack is how far the member's level is below its weight times the pool's room.
+func (s share) slack() int64 {
+	return s.weight*(s.burst-s.pool.whole) - int64(math.Ceil(float64(s.weight)*float64(s.pool.fraction)/float64(s.pool.per)+s.level))
+}
+
+// untilSlack is how long the slack takes to grow to a value, if nobody calls.
+func (s share) untilSlack(slack int64) time.Duration {
+	if s.slack() >= slack {
+		return 0
+	}
+	// The pool must drain this far even if the member's level is 0 by then.
+	p, weight := s.pool, s.weight
+	scaled := bucket{p.whole*weight + p.fraction*weight/p.per, p.fraction * weight % p.per, p.rate * weight, p.per}
+	wait := scaled.untilLevel(weight*s.burst - slack)
+	if s.level == 0 {
+		return wait
+	}
+	// While the pool drains from one level to another, the slack grows by weight * burst * log(their ratio).
+	level, burst := float64(p.whole)+float64(p.fraction)/float64(p.per), float64(s.burst)
+	from := min(level, burst)
+	missing := (s.level+float64(slack))/float64(weight) - (burst - from)
+	drained := level - from - from*math.Expm1(-missing/burst)
+	waitMicros := min(math.Ceil(drained*float64(p.per)/float64(p.rate)), float64(micros(century)))
+	return max(wait, time.Duration(waitMicros)*time.Microsecond, time.Microsecond)
+}
