@@ -16,6 +16,7 @@ func TestEveryCell(t *testing.T) {
 	shrink := func(l load) load {
 		l = l.withDefaults()
 		l.keys, l.callers, l.fill, l.runIn = min(l.keys, 200), min(l.callers, 4), min(l.fill, 3), 0
+		l.replicas, l.routes = min(l.replicas, 2), min(l.routes, 20)
 		l.options = slices.Concat(patient, l.options)
 		return l
 	}

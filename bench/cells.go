@@ -17,7 +17,7 @@ type cell struct {
 }
 
 // headline chooses the cells that run by default.
-const headline = `^(main|one-key|callers-16|callers-1)/`
+const headline = `^(main|one-key|callers-16|callers-1|cluster|replicas-32x8)/(bucket|fixed)`
 
 const (
 	bucket      = redislimit.AlgorithmTokenBucket
@@ -38,10 +38,15 @@ var (
 	remembering = []redislimit.Option{redislimit.WithRememberedRefusals(time.Second)}
 	leasing     = []redislimit.Option{redislimit.WithLease(10_000, 100*time.Millisecond)}
 	patient     = []redislimit.Option{redislimit.WithTimeout(time.Minute)}
-	hasty       = redislimit.WithTimeout(20 * time.Millisecond) // opens the breaker sooner
+	hasty       = redislimit.WithTimeout(50 * time.Millisecond) // opens the breaker sooner
 	failOpen    = []redislimit.Option{redislimit.WithFailureMode(redislimit.FailOpen()), hasty}
 	failLocal   = []redislimit.Option{redislimit.WithFailureMode(redislimit.FailLocal(1)), hasty}
 )
+
+// behind has fewer keys than the main case, since they are filled through the gateway.
+func behind(g *gateway) load {
+	return load{via: overGateway, gateway: g, routes: 5, callers: 32, keys: 2000}
+}
 
 // Each cell differs from the main case, the zero load, in one respect.
 var cells = []cell{
@@ -49,14 +54,18 @@ var cells = []cell{
 	{"main/fixed", speed, load{algorithm: fixed}, nil, "≥ 2.2"},
 
 	// Keys.
-	{"one-key/bucket", speed, load{keys: 1, n: roomy}, nil, "≥ 8"},
-	{"one-key/fixed", speed, load{keys: 1, n: roomy, algorithm: fixed}, nil, "≥ 4"},
+	{"one-key/bucket", speed, load{keys: 1, n: roomy}, nil, "≥ 10"},
+	{"one-key/fixed", speed, load{keys: 1, n: roomy, algorithm: fixed}, nil, "≥ 5"},
 	{"hot-keys/bucket", speed, load{keys: 4, n: roomy}, nil, "≥ 12"},
 	{"hot-keys/fixed", speed, load{keys: 4, n: roomy, algorithm: fixed}, nil, "≥ 7"},
 	{"zipf/bucket", speed, load{zipf: true, n: million}, nil, ""},
 	{"zipf/fixed", speed, load{zipf: true, n: roomy, algorithm: fixed}, nil, ""},
 	{"million-keys/bucket", speed, load{keys: million, n: 60}, nil, ""},
 	{"million-keys/fixed", speed, load{keys: million, n: 60, algorithm: fixed}, nil, ""},
+
+	// Limits.
+	{"slow-rate/bucket", speed, load{n: 7, per: 24 * time.Hour, burst: 50_000}, nil, ""},
+	{"penalty/bucket", speed, load{penalty: time.Minute}, mainCase, ""},
 
 	// Callers.
 	{"callers-4096/bucket", speed, load{callers: 4096}, nil, ""},
@@ -79,9 +88,10 @@ var cells = []cell{
 	{"lease/cold-keys", speed, load{options: leasing}, mainCase, ""},
 
 	// Places.
-	{"cluster/bucket", speed, load{place: cluster}, nil, "> 1"},
-	{"cluster/fixed", speed, load{place: cluster, algorithm: fixed}, nil, "> 1"},
+	{"cluster/bucket", speed, load{place: cluster}, nil, "≥ 2"},
+	{"cluster/fixed", speed, load{place: cluster, algorithm: fixed}, nil, "≥ 1.5"},
 	{"cluster/hot-keys", speed, load{place: cluster, keys: 4, n: roomy}, nil, "> 1"},
+	{"cluster/allow-all-one-key", speed, load{place: cluster, call: allowAllOneKey}, nil, ""},
 	{"link/bucket", speed, load{place: slowLink}, nil, ""},
 	{"link/fixed", speed, load{place: slowLink, algorithm: fixed}, nil, ""},
 	{"link-lone/bucket", speed, load{place: slowLink, callers: 1}, nil, "≥ 0.95"},
@@ -101,10 +111,10 @@ var cells = []cell{
 	{"per-tenant/fixed", speed, load{call: allowPerTenant, algorithm: fixed}, nil, ""},
 	{"call/allow-up-to", speed, load{call: allowUpTo}, nil, ""},
 	{"call/allow-all", speed, load{call: allowAllNested}, nil, "≥ 2"},
-	{"call/allow-all-one-key", speed, load{call: allowAllOneKey}, nil, "≥ 2"},
+	{"call/allow-all-one-key", speed, load{call: allowAllOneKey}, nil, "≥ 2.5"},
 	{"call/peek", speed, load{call: peek, algorithm: fixed}, nil, ""},
 	{"call/wait", speed, load{call: wait}, mainCase, ""},
-	{"call/settle", speed, load{call: settle}, mainCase, ""},
+	{"call/settle", speed, load{call: settle}, mainCase, "≥ 0.35"},
 	{"call/acquire-release", speed, load{call: acquireRelease, algorithm: concurrency}, mainCase, ""},
 	{"call/block-reset", speed, load{call: blockReset}, mainCase, ""},
 
@@ -114,6 +124,12 @@ var cells = []cell{
 	{"grpc/bucket", speed, load{via: overGRPC}, nil, ""},
 	{"own-work/middleware", speed, load{via: middleware}, mainCase, "< 2 µs more Go CPU"},
 	{"own-work/observer", speed, load{observed: true}, mainCase, "< 2 µs more Go CPU"},
+	{"rules/5-routes", speed, load{via: rules, routes: 5}, &load{via: middleware}, ""},
+	{"rules/2000-routes", speed, load{via: rules, routes: 2000}, &load{via: rules, routes: 5}, ""},
+
+	// `redislimit serve` behind a gateway, to the same gateway as a plain proxy.
+	{"gateway/nginx", speed, behind(nginx), new(behind(plainNginx)), ""},
+	{"gateway/caddy", speed, behind(caddy), new(behind(plainCaddy)), ""},
 
 	// Ten times the keys, the log or the slots. A busy key's log is as long as its window.
 	{"tenfold/keys", speed, load{keys: million, n: 60}, &load{n: 60}, "≥ 0.67"},
@@ -131,9 +147,20 @@ var cells = []cell{
 	// Without Redis.
 	{"in-memory/bucket", speed, load{place: inMemory}, nil, "100,000/s"},
 	{"in-memory/fixed", speed, load{place: inMemory, algorithm: fixed}, nil, "100,000/s"},
-	{"in-memory/lone", speed, load{place: inMemory, callers: 1}, nil, ""},
+	{"in-memory/two-callers", speed, load{place: inMemory, callers: 2}, &load{place: inMemory, callers: 1}, "≥ 1.6"},
 	{"breaker-open/fail-open", speed, load{place: outage, callers: 1, options: failOpen}, nil, ""},
 	{"breaker-open/fail-local", speed, load{place: outage, options: failLocal}, nil, ""},
+
+	{"replicas-32x1/bucket", manyReplicas, load{replicas: 32, callers: 32}, nil, "≥ 1"},
+	{"replicas-32x1/fixed", manyReplicas, load{replicas: 32, callers: 32, algorithm: fixed}, nil, "≥ 0.9"},
+	{"replicas-32x8/bucket", manyReplicas, load{replicas: 32, callers: 32 * 8}, nil, "≥ 1.7"},
+	{"replicas-32x8/fixed", manyReplicas, load{replicas: 32, callers: 32 * 8, algorithm: fixed}, nil, "≥ 1.7"},
+
+	{"lone-script/bucket", loneScript, load{callers: 1}, nil, "≤ 0.8"},
+	{"lone-script/penalty", loneScript, load{callers: 1, penalty: time.Minute}, nil, "≤ 0.9"},
+	{"lone-script/fixed", loneScript, load{callers: 1, algorithm: fixed}, nil, ""},
+	{"lone-script/log", loneScript, load{callers: 1, algorithm: log}, nil, "≤ 1.4"},
+	{"lone-script/bucket-and-quota", loneScript, load{callers: 1, call: allowAllQuota}, nil, "≤ 1.7"},
 
 	{"paced/bucket", paced, load{}, nil, "≤ 1"},
 	{"paced/fixed", paced, load{algorithm: fixed}, nil, "≤ 1"},

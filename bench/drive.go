@@ -21,6 +21,21 @@ type contender struct {
 	do       action
 }
 
+// replicated gives each caller one of n replicas' actions.
+func replicated(n int, newReplica func() (action, error)) (action, error) {
+	replicas := make([]action, n)
+	for i := range replicas {
+		var err error
+		if replicas[i], err = newReplica(); err != nil {
+			return nil, err
+		}
+	}
+	if n == 1 {
+		return replicas[0], nil
+	}
+	return func(ctx context.Context, t turn) (bool, error) { return replicas[t.caller%n](ctx, t) }, nil
+}
+
 // crowd runs n callers at once, each on a cancellable context of its own, as a
 // server's handlers are. The first error ends them all.
 func crowd(ctx context.Context, n int, caller func(ctx context.Context, id int) error) error {
@@ -41,7 +56,7 @@ func (c *contender) fillKeys(ctx context.Context, do action) error {
 	for pass := range c.fill {
 		err := crowd(ctx, min(mainCallers, c.keys), func(ctx context.Context, id int) error {
 			for index := id; index < c.keys; index += mainCallers {
-				if _, err := do(ctx, c.keyspace.turn(index, pass)); err != nil {
+				if _, err := do(ctx, c.keyspace.turn(index, pass, id)); err != nil {
 					return err
 				}
 			}
@@ -81,7 +96,7 @@ func (c *contender) drive(ctx context.Context, length time.Duration, pace float6
 			if began > now {
 				time.Sleep(began - now)
 			}
-			admitted, err := c.do(ctx, c.keyspace.turn(pick(), id+count))
+			admitted, err := c.do(ctx, c.keyspace.turn(pick(), id+count, id))
 			if err != nil {
 				return fmt.Errorf("%s: %w", c.name, err)
 			}

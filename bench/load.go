@@ -17,15 +17,20 @@ type load struct {
 	algorithm redislimit.Algorithm
 	n         int64
 	per       time.Duration
-	slots     int // of a sliding window
+	burst     int64 // of a bucket; n by default
+	slots     int   // of a sliding window
+	penalty   time.Duration
 
-	call    call
-	callers int
-	keys    int
-	zipf    bool
-	refused bool // most calls are meant to be refused
+	call     call
+	callers  int // in all
+	replicas int // limiters, each with a client of its own and its share of the callers
+	keys     int
+	zipf     bool
+	refused  bool // most calls are meant to be refused
 
 	via      transport
+	routes   int      // in the rules, for the transport of that name
+	gateway  *gateway // for the transport of that name
 	place    place
 	options  []redislimit.Option
 	observed bool // by promlimit
@@ -42,6 +47,7 @@ func (l load) withDefaults() load {
 	l.per = cmp.Or(l.per, time.Hour)
 	l.slots = cmp.Or(l.slots, 60)
 	l.callers = cmp.Or(l.callers, mainCallers)
+	l.replicas = cmp.Or(l.replicas, 1)
 	l.keys = cmp.Or(l.keys, 100_000)
 	l.fill = cmp.Or(l.fill, 1)
 	return l
@@ -49,7 +55,7 @@ func (l load) withDefaults() load {
 
 // filling returns the load that creates this one's keys.
 func (l load) filling() load {
-	l.via = library
+	l.via, l.replicas = library, 1
 	if l.call == peek {
 		l.call = allow
 	}
@@ -69,6 +75,7 @@ const (
 	allowPerTenant      // Allow, with a different n for each key
 	allowAllNested      // a user's limit, its tenant's and a global one
 	allowAllOneKey      // three limits of one user
+	allowAllQuota       // one user's limit and monthly quota
 	peek
 	wait           // with room to spare, so that nobody sleeps
 	settle         // AllowN, then Settle for less
@@ -82,15 +89,18 @@ type transport int
 const (
 	library    transport = iota
 	middleware           // the HTTP handler, called with no network
+	rules                // the same, with the middleware of a rules file
 	overHTTP
 	overGRPC
+	overGateway
 )
 
 // A turn is the input of one call.
 type turn struct {
-	key   string
-	index int // of the key
-	count int // of the caller's earlier turns
+	key    string
+	index  int // of the key
+	count  int // of the caller's earlier turns
+	caller int
 }
 
 func (t turn) cost() int64 { return int64(1 + t.count%5) }
@@ -121,9 +131,11 @@ func newKeyspace(size int) keyspace {
 	return keyspace(all.String())
 }
 
-func (k keyspace) turn(index, count int) turn {
-	return turn{key: string(k[index*keyLength:][:keyLength]), index: index, count: count}
+func (k keyspace) turn(index, count, caller int) turn {
+	return turn{key: string(k[index*keyLength:][:keyLength]), index: index, count: count, caller: caller}
 }
 
+func (k keyspace) tag() string { return string(k[:tagLength]) }
+
 // pattern matches the Redis keys that any limiter makes of these keys.
-func (k keyspace) pattern() string { return "*" + string(k[:tagLength]) + "*" }
+func (k keyspace) pattern() string { return "*" + k.tag() + "*" }

@@ -26,7 +26,7 @@ func (m *match) longLog(ctx context.Context) ([]row, error) {
 			return nil, err
 		}
 	}
-	key := m.newKeyspace(1).turn(0, 0).key
+	key := m.newKeyspace(1).turn(0, 0, 0).key
 	var middle redislimit.Decision
 	grow := func(limit redislimit.Limit, entries int64) error {
 		var taken atomic.Int64

@@ -2,11 +2,11 @@
 // and prints Markdown tables.
 //
 //	go run .                  # the headline cells
-//	go run . -run .           # every cell, about ten minutes
+//	go run . -run .           # every cell, in under 12 minutes
 //	go run . -run main -alone -cpuprofile cpu.pprof
 //
-// It starts the redis-server on PATH, unless -redis names a server. The cells
-// are listed in cells.go.
+// It starts the redis-server on PATH, unless -redis names a server. The gateway
+// cells need nginx and caddy on PATH. The cells are listed in cells.go.
 package main
 
 import (
@@ -106,6 +106,7 @@ func (b *bench) run(ctx context.Context, chosen []cell) error {
 	}
 	var failures []error
 	var current *table
+	start := time.Now()
 	for _, c := range chosen {
 		if current != c.table {
 			current = c.table
@@ -125,6 +126,7 @@ func (b *bench) run(ctx context.Context, chosen []cell) error {
 			r.print(b.out)
 		}
 	}
+	fmt.Fprintf(b.out, "\nThe run took %v.\n", time.Since(start).Round(time.Second))
 	return errors.Join(failures...)
 }
 

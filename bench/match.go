@@ -9,6 +9,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+const ourName = "**redislimit**"
+
 // A match is a cell being measured. It owns what the cell opens.
 type match struct {
 	*bench
@@ -48,7 +50,7 @@ func (m *match) newKeyspace(size int) keyspace {
 // enter returns ours, and what it is compared with: another load of our own,
 // or the peer on each of the tunings, or nothing.
 func (m *match) enter(ctx context.Context, tunings ...tuning) (ours *contender, rivals []*contender, err error) {
-	if ours, err = m.ours(ctx, "**redislimit**", m.load); err != nil {
+	if ours, err = m.ours(ctx, ourName, m.load); err != nil {
 		return nil, nil, err
 	}
 	if m.versus != nil {
@@ -56,7 +58,7 @@ func (m *match) enter(ctx context.Context, tunings ...tuning) (ours *contender, 
 		return ours, []*contender{baseline}, err
 	}
 	if p := m.peer(); p != nil && !m.alone {
-		rivals, err = m.peers(ctx, p, tunings...)
+		rivals, err = m.peers(ctx, p, m.load, tunings...)
 	}
 	return ours, rivals, err
 }

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -12,36 +14,56 @@ import (
 	"github.com/redislimit/redislimit/promlimit"
 )
 
-// ours enters redislimit, with a client on default options, and fills its keys.
-func (m *match) ours(ctx context.Context, name string, l load) (*contender, error) {
-	limiter, err := m.newLimiter(l)
+// ours enters redislimit, with clients on default options, and fills its keys.
+func (m *match) ours(ctx context.Context, name string, l load) (c *contender, err error) {
+	c = &contender{name: name, load: l, keyspace: m.newKeyspace(l.keys)}
+	var fill action
+	c.do, err = replicated(l.replicas, func() (do action, err error) {
+		do, fill, err = m.ourReplica(ctx, l, c.keyspace)
+		return do, err
+	})
 	if err != nil {
 		return nil, err
 	}
-	if l.place == outage {
-		if err := openBreaker(ctx, limiter, l); err != nil {
-			return nil, err
-		}
-	}
-	c := &contender{name: name, load: l, keyspace: m.newKeyspace(l.keys), do: ourCall(limiter, l)}
+	return c, c.fillKeys(ctx, fill)
+}
+
+// ourReplica returns the action to measure, and a quick one that creates the same keys.
+func (m *match) ourReplica(ctx context.Context, l load, keys keyspace) (do, fill action, err error) {
+	// The rules hash their keys, so only a prefix can tell this run's keys from others.
 	switch l.via {
-	case middleware:
-		c.do = callHandler(ourHandler(limiter, l))
-	case overHTTP:
-		c.do = m.serveHTTP(ourHandler(limiter, l))
-	case overGRPC:
-		if c.do, err = m.serveGRPC(ourInterceptor(limiter, l)); err != nil {
-			return nil, err
-		}
+	case overGateway:
+		do, err = m.startGateway(ctx, l, keys.tag())
+		return do, do, err
+	case rules:
+		l.options = append(slices.Clip(l.options), redislimit.WithPrefix(keys.tag()))
 	}
-	return c, c.fillKeys(ctx, ourCall(limiter, l.filling()))
+	limiter, err := m.newLimiter(l)
+	if err != nil {
+		return nil, nil, err
+	}
+	do, fill = ourCall(limiter, l), ourCall(limiter, l.filling())
+	switch {
+	case l.place == outage:
+		err = openBreaker(ctx, limiter, l)
+	case l.via == middleware:
+		do = callHandler(ourHandler(limiter, l))
+	case l.via == rules:
+		do, err = callRules(limiter, l)
+		fill = do
+	case l.via == overHTTP:
+		do = m.serveHTTP(ourHandler(limiter, l))
+	case l.via == overGRPC:
+		do, err = m.serveGRPC(ourInterceptor(limiter, l))
+	}
+	return do, fill, err
 }
 
 func openBreaker(ctx context.Context, limiter *redislimit.Limiter, l load) error {
 	const plenty = 100
 	for range plenty {
-		if _, err := limiter.Peek(ctx, "any", l.limit("api", l.n)); !errors.Is(err, redislimit.ErrUnavailable) {
-			return errors.Join(errors.New("the server isn't down"), err)
+		if _, err := limiter.Peek(ctx, "any", l.limit("api", l.n)); err == nil {
+			return errors.New("the server isn't down")
 		}
 		if limiter.Stats().Nodes[0].Down {
 			return nil
@@ -71,6 +93,13 @@ func (m *match) newLimiter(l load) (limiter *redislimit.Limiter, err error) {
 }
 
 func (l load) limit(name string, n int64) redislimit.Limit {
+	if l.penalty > 0 {
+		return l.plainLimit(name, n).Penalty(l.penalty)
+	}
+	return l.plainLimit(name, n)
+}
+
+func (l *load) plainLimit(name string, n int64) redislimit.Limit {
 	switch l.algorithm {
 	case fixed:
 		return redislimit.FixedWindow(name, n, l.per)
@@ -85,13 +114,14 @@ func (l load) limit(name string, n int64) redislimit.Limit {
 	case concurrency:
 		return redislimit.Concurrency(name, n, time.Minute)
 	default:
-		return redislimit.TokenBucket(name, n, l.per, n)
+		return redislimit.TokenBucket(name, n, l.per, cmp.Or(l.burst, n))
 	}
 }
 
 func ourCall(limiter *redislimit.Limiter, l load) action {
 	limit := l.limit("api", l.n)
 	second, third := l.limit("second", roomy), l.limit("third", roomy)
+	monthly := redislimit.Quota("monthly", roomy, redislimit.Monthly, time.UTC)
 	return map[call]action{
 		allow: func(ctx context.Context, t turn) (bool, error) {
 			return allowed(limiter.Allow(ctx, t.key, limit))
@@ -116,6 +146,11 @@ func ourCall(limiter *redislimit.Limiter, l load) action {
 				redislimit.Request{Key: t.key, Limit: limit},
 				redislimit.Request{Key: t.key, Limit: second},
 				redislimit.Request{Key: t.key, Limit: third}))
+		},
+		allowAllQuota: func(ctx context.Context, t turn) (bool, error) {
+			return allowed(limiter.AllowAll(ctx,
+				redislimit.Request{Key: t.key, Limit: limit},
+				redislimit.Request{Key: t.key, Limit: monthly}))
 		},
 		peek: func(ctx context.Context, t turn) (bool, error) {
 			return allowed(limiter.Peek(ctx, t.key, limit))

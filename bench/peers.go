@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -19,7 +20,7 @@ type peer struct {
 // peer returns the library to measure beside this load, or nil.
 func (l load) peer() *peer {
 	switch {
-	case l.place == inMemory || l.place == outage:
+	case l.place == inMemory || l.place == outage || l.via == overGateway:
 		return nil
 	case l.algorithm == bucket:
 		return &peer{"redis_rate", redisRateCall}
@@ -40,7 +41,7 @@ var (
 	asShipped    = tuning{name: "as shipped"}
 	autoPipeline = tuning{name: "AutoPipeline", pipeline: redis.DefaultBlockingAutoPipelineOptions()}
 
-	// The first of the tunings takes part in each cell, and so does the best of the rest.
+	// The first of the tunings takes part in each cell, and so does the best.
 	tunings = []tuning{
 		asShipped,
 		autoPipeline,
@@ -57,17 +58,17 @@ var (
 )
 
 // peers enters a peer once for each tuning, all on one set of keys, which it fills.
-func (m *match) peers(ctx context.Context, p *peer, tunings ...tuning) ([]*contender, error) {
-	keys := m.newKeyspace(m.keys)
+func (m *match) peers(ctx context.Context, p *peer, l load, tunings ...tuning) ([]*contender, error) {
+	keys := m.newKeyspace(l.keys)
 	var all []*contender
 	for _, t := range tunings {
-		do, err := m.peerCall(p, t, m.load)
+		do, err := replicated(l.replicas, func() (action, error) { return m.peerCall(p, t, l) })
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, &contender{name: p.name + ", " + t.name, load: m.load, keyspace: keys, do: do})
+		all = append(all, &contender{name: p.name + ", " + t.name, load: l, keyspace: keys, do: do})
 	}
-	fill, err := m.peerCall(p, autoPipeline, m.filling())
+	fill, err := m.peerCall(p, autoPipeline, l.filling())
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +97,9 @@ func (m *match) peerCall(p *peer, t tuning, l load) (action, error) {
 
 func redisRateCall(client redis.UniversalClient, l load) (action, error) {
 	limiter := redis_rate.NewLimiter(client)
-	rate := func(n int64) redis_rate.Limit { return redis_rate.Limit{Rate: int(n), Burst: int(n), Period: l.per} }
+	rate := func(n int64) redis_rate.Limit {
+		return redis_rate.Limit{Rate: int(n), Burst: int(cmp.Or(l.burst, n)), Period: l.per}
+	}
 	passed := func(r *redis_rate.Result, err error) (bool, error) { return err == nil && r.Allowed > 0, err }
 	inTurn := func(ctx context.Context, keys ...string) (bool, error) {
 		for i, n := range [...]int64{l.n, roomy, roomy} {

@@ -19,6 +19,7 @@ const (
 	p50                    // nanoseconds
 	p99                    // nanoseconds
 	redisCPU               // nanoseconds for each decision
+	inScript               // nanoseconds for each decision
 	goCPU                  // nanoseconds for each decision, the callers' own included
 	allocs                 // for each decision
 	admitted               // share of the decisions
@@ -31,8 +32,8 @@ type result [figures]float64
 
 // usage is what has been spent so far.
 type usage struct {
-	redisCPU, goCPU time.Duration
-	allocs          uint64
+	redisCPU, inScript, goCPU time.Duration
+	allocs                    uint64
 }
 
 func (m *match) usage(ctx context.Context) (u usage, err error) {
@@ -44,6 +45,9 @@ func (m *match) usage(ctx context.Context) (u usage, err error) {
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	u.goCPU, u.allocs = time.Duration((times.User+times.System)*float64(time.Second)), stats.Mallocs
+	if _, u.inScript, err = m.site.scripts(ctx); err != nil {
+		return u, err
+	}
 	u.redisCPU, err = m.site.cpu(ctx)
 	return u, err
 }
@@ -75,6 +79,7 @@ func (m *match) round(ctx context.Context, c *contender, length time.Duration, p
 		p50:      float64(quantile(t.latencies, 0.5)),
 		p99:      float64(quantile(t.latencies, 0.99)),
 		redisCPU: float64(after.redisCPU-before.redisCPU) / n,
+		inScript: float64(after.inScript-before.inScript) / n,
 		goCPU:    float64(after.goCPU-before.goCPU) / n,
 		allocs:   float64(after.allocs-before.allocs) / n,
 		admitted: float64(t.admitted) / n,
@@ -90,16 +95,13 @@ func (m *match) round(ctx context.Context, c *contender, length time.Duration, p
 
 // interleave gives the contenders their rounds in turn, so that a change in the
 // machine's speed meets them all, and returns the medians of each.
-func (m *match) interleave(ctx context.Context, contenders []*contender, pace float64) ([]result, error) {
+func (m *match) interleave(ctx context.Context, contenders []*contender, rounds int, pace float64) ([]result, error) {
 	samples := make([][figures][]float64, len(contenders))
-	for round := range m.rounds {
+	for round := range rounds {
 		for place := range contenders {
 			i := (place + round) % len(contenders)
 			r, err := m.round(ctx, contenders[i], m.roundTime, pace)
 			if err != nil {
-				return nil, err
-			}
-			if r[keyBytes], err = m.site.bytesPerKey(ctx, contenders[i].keyspace); err != nil {
 				return nil, err
 			}
 			for f, value := range r {
@@ -111,6 +113,10 @@ func (m *match) interleave(ctx context.Context, contenders []*contender, pace fl
 	for i := range medians {
 		for f, values := range samples[i] {
 			medians[i][f] = median(values)
+		}
+		var err error
+		if medians[i][keyBytes], err = m.site.bytesPerKey(ctx, contenders[i].keyspace); err != nil {
+			return nil, err
 		}
 	}
 	return medians, nil

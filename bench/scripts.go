@@ -17,6 +17,36 @@ var scripts = &table{
 	measure: (*match).scripts,
 }
 
+var loneScript = &table{
+	title:   "A lone call's time in its script",
+	note:    "From INFO commandstats, with one caller. The ratio is our time to that of one redis_rate call.",
+	head:    row{"Cell", "Limiter", "In its script", "Ratio", "Target", "Redis CPU"},
+	measure: (*match).loneScript,
+}
+
+func (m *match) loneScript(ctx context.Context) ([]row, error) {
+	ours, err := m.ours(ctx, ourName, m.load)
+	if err != nil {
+		return nil, err
+	}
+	oneCall := load{callers: m.callers, keys: m.keys}.withDefaults()
+	rivals, err := m.peers(ctx, oneCall.peer(), oneCall, asShipped)
+	if err != nil {
+		return nil, err
+	}
+	contenders := append([]*contender{ours}, rivals...)
+	results, err := m.interleave(ctx, contenders, m.rounds, 0)
+	if err != nil {
+		return nil, err
+	}
+	var rows []row
+	for i, r := range results {
+		name, ratio, target := m.verdict(i, results[0][inScript]/results[1][inScript])
+		rows = append(rows, row{name, contenders[i].name, duration(r[inScript]), ratio, target, duration(r[redisCPU])})
+	}
+	return rows, nil
+}
+
 var scriptHead = row{"Cell", "Scripts", "Mean", "p99", "Longest", "Target"}
 
 func (m *match) scripts(ctx context.Context) ([]row, error) {
@@ -52,21 +82,10 @@ func (m *match) timeScripts(ctx context.Context, name string, work func() error)
 		return nil, err
 	}
 
-	info, slow := node.InfoMap(ctx, "commandstats"), node.SlowLogGet(ctx, logLength)
-	if err := errors.Join(info.Err(), slow.Err()); err != nil {
+	count, spent, err := m.site.scripts(ctx)
+	slow := node.SlowLogGet(ctx, logLength)
+	if err := errors.Join(err, slow.Err()); err != nil {
 		return nil, err
-	}
-	var count, micros int
-	for _, command := range []string{"eval", "evalsha"} {
-		stats := info.Item("Commandstats", "cmdstat_"+command)
-		if stats == "" {
-			continue
-		}
-		var calls, spent int
-		if _, err := fmt.Sscanf(stats, "calls=%d,usec=%d", &calls, &spent); err != nil {
-			return nil, fmt.Errorf("INFO commandstats: %w", err)
-		}
-		count, micros = count+calls, micros+spent
 	}
 	if count == 0 {
 		return nil, errors.New("no script ran")
@@ -84,6 +103,6 @@ func (m *match) timeScripts(ctx context.Context, name string, work func() error)
 		}
 		return "< " + threshold + " µs"
 	}
-	mean := float64(micros) * float64(time.Microsecond) / float64(count)
+	mean := float64(spent) / float64(count)
 	return row{name, whole(float64(count)), duration(mean), logged(0.99), logged(math.Nextafter(1, 0)), m.target}, nil
 }

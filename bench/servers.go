@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -31,7 +32,8 @@ var errSkipped = errors.New("skipped")
 
 // servers starts each place when a cell first needs it.
 type servers struct {
-	borrowed bool // the standalone server is the user's
+	url      string // of the standalone server
+	borrowed bool   // it is the user's
 	sites    map[place]func() *site
 }
 
@@ -53,7 +55,7 @@ func newServers(t redistest.TB, url string) (*servers, error) {
 	t.Cleanup(func() { admin.Close() })
 	nodes := []*redis.Client{admin}
 
-	return &servers{borrowed: url != "", sites: map[place]func() *site{
+	return &servers{url: cmp.Or(url, "redis://"+options.Addr), borrowed: url != "", sites: map[place]func() *site{
 		loopback: func() *site { return &site{dial: dialer(*options), nodes: nodes} },
 		inMemory: func() *site { return &site{} },
 		slowLink: sync.OnceValue(func() *site {

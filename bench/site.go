@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,25 @@ func (s *site) cpu(ctx context.Context) (time.Duration, error) {
 		}
 	}
 	return total, nil
+}
+
+// scripts returns how many scripts the servers have run so far, and the time spent inside them.
+func (s *site) scripts(ctx context.Context) (count int, spent time.Duration, err error) {
+	for _, node := range s.nodes {
+		info := node.InfoMap(ctx, "commandstats")
+		if err := info.Err(); err != nil {
+			return 0, 0, err
+		}
+		for _, command := range []string{"eval", "evalsha"} {
+			stats := cmp.Or(info.Item("Commandstats", "cmdstat_"+command), "calls=0,usec=0")
+			var calls, micros int
+			if _, err := fmt.Sscanf(stats, "calls=%d,usec=%d", &calls, &micros); err != nil {
+				return 0, 0, fmt.Errorf("INFO commandstats: %w", err)
+			}
+			count, spent = count+calls, spent+time.Duration(micros)*time.Microsecond
+		}
+	}
+	return count, spent, nil
 }
 
 // bytesPerKey returns the mean MEMORY USAGE of a sample of the keys, or NaN if

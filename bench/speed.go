@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 )
 
 var speed = &table{
 	title: "Speed",
 	note: "Each caller calls again as soon as it is answered. The ratio is our rate to the best other in the cell. " +
-		"A peer runs as shipped, and on the go-redis setting that won a short trial. " +
+		"A peer runs on the go-redis setting that won a short trial, and for one round as shipped. " +
 		"CPU and allocations are for each decision; Go's include the callers and any link or server in the process.",
 	head: row{
 		"Cell", "Limiter", "Decisions/s", "Ratio", "Target", "p50", "p99",
@@ -28,20 +29,55 @@ var paced = &table{
 	measure: (*match).paced,
 }
 
-func (m *match) speed(ctx context.Context) ([]row, error) {
+var manyReplicas = &table{
+	title: "Many replicas",
+	note: "Each limiter has a client of its own, and few callers. Redis's CPU is what such a fleet runs out of, so the ratio " +
+		"is of decisions for each second of it. The peer runs as shipped, and on the setting that costs Redis least.",
+	head:    row{"Cell", "Limiter", "Decisions/s of Redis CPU", "Ratio", "Target", "Decisions/s", "p99"},
+	measure: (*match).manyReplicas,
+}
+
+// contest measures ours beside the rival with the best score, and then the peer as shipped, unless that
+// was the best. Ours comes first.
+func (m *match) contest(ctx context.Context, s score) ([]*contender, []result, error) {
 	ours, rivals, err := m.enter(ctx, m.tunings...)
+	if err != nil {
+		return nil, nil, err
+	}
+	contenders := []*contender{ours}
+	if len(rivals) > 0 {
+		winner, _, err := m.trial(ctx, rivals, 0, s)
+		if err != nil {
+			return nil, nil, err
+		}
+		contenders = append(contenders, winner)
+	}
+	results, err := m.interleave(ctx, contenders, m.rounds, 0)
+	if err != nil || len(rivals) == 0 || slices.Contains(contenders, rivals[0]) {
+		return contenders, results, err
+	}
+	shipped, err := m.interleave(ctx, rivals[:1], 1, 0)
+	return append(contenders, rivals[0]), append(results, shipped...), err
+}
+
+func (m *match) manyReplicas(ctx context.Context) ([]row, error) {
+	redisCost := func(r result) float64 { return r[redisCPU] }
+	contenders, results, err := m.contest(ctx, redisCost)
 	if err != nil {
 		return nil, err
 	}
-	if len(rivals) > 1 {
-		tuned, _, err := m.trial(ctx, rivals[1:], 0, slowness)
-		if err != nil {
-			return nil, err
-		}
-		rivals = []*contender{tuned, rivals[0]}
+	var rows []row
+	for i, r := range results {
+		name, ratio, target := m.verdict(i, best(results[1:], redisCost)[redisCPU]/results[0][redisCPU])
+		rows = append(rows, row{
+			name, contenders[i].name, whole(float64(time.Second) / r[redisCPU]), ratio, target, whole(r[rate]), duration(r[p99]),
+		})
 	}
-	contenders := append([]*contender{ours}, rivals...)
-	results, err := m.interleave(ctx, contenders, 0)
+	return rows, nil
+}
+
+func (m *match) speed(ctx context.Context) ([]row, error) {
+	contenders, results, err := m.contest(ctx, slowness)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +110,7 @@ func (m *match) paced(ctx context.Context) ([]row, error) {
 		return nil, err
 	}
 	contenders := []*contender{ours, steadiest}
-	results, err := m.interleave(ctx, contenders, pace)
+	results, err := m.interleave(ctx, contenders, m.rounds, pace)
 	if err != nil {
 		return nil, err
 	}
@@ -96,10 +132,10 @@ func slowness(r result) float64 { return -r[rate] }
 
 func (s score) compare(a, b result) int { return cmp.Compare(s(a), s(b)) }
 
-// best returns the result with the lowest score. Of none, its rate is NaN.
+// best returns the result with the lowest score. Of none, its rate and CPU are NaN.
 func best(results []result, s score) result {
 	if len(results) == 0 {
-		return result{rate: math.NaN()}
+		return result{rate: math.NaN(), redisCPU: math.NaN()}
 	}
 	return slices.MinFunc(results, s.compare)
 }
