@@ -166,6 +166,16 @@ func checkPeriod(field string, value, shortest time.Duration) error {
 
 func (l *Limit) isSuspended() bool { return l.n == 0 && !l.isUnlimited() }
 
+// StoredAs returns what follows the key in the limit's Redis keys, such as "api:t1s", or "" if it stores
+// nothing. Two limits share what a key has used exactly when it is the same.
+func (l Limit) StoredAs() string {
+	if l.algorithm == nil || l.isUnlimited() {
+		return ""
+	}
+	state := l.state()
+	return string(state.AppendSuffix(nil)[len("}:"):])
+}
+
 // state is what tells the limit's keys from another's.
 func (l *Limit) state() script.State {
 	rule := l.algorithm.rule(l.spec)
