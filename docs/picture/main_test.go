@@ -2,16 +2,18 @@ package main
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
 )
 
-func TestThePictureIsCurrent(t *testing.T) {
-	want, err := draw()
-	if err != nil {
-		t.Fatal(err)
-	}
-	got, err := os.ReadFile("../algorithms.svg")
-	if err != nil || string(got) != want {
-		t.Errorf("docs/algorithms.svg is out of date (%v); run: go run ./docs/picture > docs/algorithms.svg", err)
+func TestThePicturesAreCurrent(t *testing.T) {
+	for name, draw := range pictures {
+		want, err := draw()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := os.ReadFile(filepath.Join("..", name)); err != nil || string(got) != want {
+			t.Errorf("docs/%s is out of date (%v); run: go run ./docs/picture", name, err)
+		}
 	}
 }

@@ -83,9 +83,10 @@ func applyCosts(charges []redislimit.Request, costs []accesslog.Cost) []redislim
 // client says whom a charge counted against, in words that the other commands
 // take as a key. A limit that everyone shares is reported by address.
 func (c *call) client(def *policy.Definition, charge *redislimit.Request) string {
-	address := caller.AddrKey(c.addr)
-	if charge.Key == address || charge.Key == policy.GlobalKey {
+	member, _ := charge.Limit.Member()
+	key, address := cmp.Or(member, charge.Key), caller.AddrKey(c.addr)
+	if key == address || key == policy.GlobalKey {
 		return cmp.Or(c.name, address)
 	}
-	return def.Spell(charge.Key)
+	return def.Spell(key)
 }

@@ -52,7 +52,9 @@ func newPartitions(rules *policy.Rules) (partitions, error) {
 	return all, nil
 }
 
-func isSharedByAddresses(use policy.Use) bool { return use.Source != policy.SourceIP }
+func isSharedByAddresses(use policy.Use) bool {
+	return use.Source != policy.SourceIP || use.Limit.Algorithm() == redislimit.AlgorithmFairShare
+}
 
 func (all partitions) close() {
 	for _, p := range all {
