@@ -64,3 +64,9 @@ func TestALaterReleasesRecords(t *testing.T) {
 		t.Errorf("the log is %s", &log.text)
 	}
 }
+
+func TestAConcealedNameIsStable(t *testing.T) {
+	if got := Conceal("acme"); got != "hidden:ec0c822b33ad87c148a0a20a5ba7cd5ebcaa" {
+		t.Errorf("got %s", got)
+	}
+}

@@ -104,15 +104,23 @@ func (s *Store) Err() error {
 
 // Override returns the limit as it applies to a key. The limiter calls it; it does no I/O and takes no lock.
 func (s *Store) Override(key string, limit redislimit.Limit) redislimit.Limit {
-	for e := range s.table.Load().of(storedKey(key)) {
+	table, resized := s.table.Load(), false
+	for e := range table.of(storedKey(key)) {
 		if !s.applies(e, limit.Name()) {
 			continue
 		}
-		if e.n > 0 {
-			limit = limit.Resize(e.n, e.max)
+		if e.n > 0 && !resized {
+			limit, resized = limit.Resize(e.n, e.max), true
 		}
 		if e.ban {
 			limit = limit.Ban(s.clock.local(e.ends))
+		}
+	}
+	if member, _ := limit.Member(); member != "" {
+		for e := range table.of(storedKey(member)) {
+			if e.ban && s.applies(e, limit.Name()) {
+				limit = limit.Ban(s.clock.local(e.ends))
+			}
 		}
 	}
 	return limit
@@ -130,7 +138,7 @@ func (s *Store) isInForce(e *entry) bool {
 // All returns the overrides and bans that are in force, sorted by Key and Limit. It reads the copy.
 func (s *Store) All() []Override { return s.list(s.table.Load().all) }
 
-// Of returns those of [Store.All] that are for one key.
+// Of returns those of [Store.All] that apply to one key.
 func (s *Store) Of(key string) []Override { return s.list(s.table.Load().of(storedKey(key))) }
 
 // Now returns the time by Redis's clock, which is the one that Until goes by. It does no I/O.

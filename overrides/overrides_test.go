@@ -39,6 +39,59 @@ func TestAnOverrideChangesOneKeysLimit(t *testing.T) {
 	}
 }
 
+func TestBansAndOverridesReachTheLimiter(t *testing.T) {
+	_, client, now := startMiniredis(t)
+	s := open(t, client)
+	limiter, err := redislimit.New(client, redislimit.WithOverrides(s), redislimit.WithTimeout(time.Minute))
+	must(t, err)
+	defer limiter.Close()
+	allow := func(limit redislimit.Limit) redislimit.Decision {
+		t.Helper()
+		d, err := limiter.Allow(t.Context(), "acme", limit)
+		must(t, err)
+		return d
+	}
+	other := redislimit.Unlimited("other")
+
+	allow(api)
+	must(t, s.Set(t.Context(), Override{Key: "acme", Limit: "api", N: 100}))
+	if d := allow(api); d.Used != 2 || d.Remaining != 198 {
+		t.Errorf("with an override: %+v", d)
+	}
+	must(t, s.Set(t.Context(), Override{Key: "acme", Ban: true, Until: now.Add(time.Hour)}))
+	for _, limit := range []redislimit.Limit{api, other} {
+		if d := allow(limit); d.Allowed || !d.Blocked || d.RetryAfter.Round(10*time.Minute) != time.Hour {
+			t.Errorf("with a ban: %+v", d)
+		}
+	}
+	if d := allow(api.Shadow()); !d.Allowed || d.Shadowed {
+		t.Errorf("a shadow, with a ban: %+v", d)
+	}
+	must(t, s.Delete(t.Context(), "acme", ""))
+	must(t, s.Set(t.Context(), Override{Key: "acme", Limit: "other", Ban: true}))
+	if d := allow(api); d.Used != 3 || allow(other).Allowed {
+		t.Errorf("with a ban under another limit: %+v", d)
+	}
+}
+
+func TestAMemberIsBannedButOnlyAPoolIsResized(t *testing.T) {
+	_, client, _ := startMiniredis(t)
+	s := open(t, client)
+	limiter, err := redislimit.NewInMemory(redislimit.WithOverrides(s))
+	must(t, err)
+	defer limiter.Close()
+	must(t, s.SetAll(t.Context(), []Override{
+		{Key: "pool", Limit: "gpus", N: 20}, {Key: "raised", Limit: "gpus", N: 99},
+		{Key: "banned", Ban: true}, {Key: Conceal("concealed"), Limit: "gpus", Ban: true}, {Key: "elsewhere", Limit: "api", Ban: true},
+	}))
+	for member, allowed := range map[string]bool{"raised": true, "banned": false, "concealed": false, "elsewhere": true} {
+		d, err := limiter.Allow(t.Context(), "pool", redislimit.FairShare("gpus", 10, time.Hour, 50).For(member, 1))
+		if err != nil || d.Allowed != allowed || d.Limit.Max() != 100 {
+			t.Errorf("%s: got %+v, %v", member, d, err)
+		}
+	}
+}
+
 func TestKeysAndNotesStayText(t *testing.T) {
 	_, client, now := startMiniredis(t)
 	var want []Override
@@ -67,6 +120,22 @@ func TestALongKeyIsStoredAsItsHash(t *testing.T) {
 		must(t, s.Delete(t.Context(), d.Key, "api"))
 	}
 	wantAll(t, s)
+}
+
+func TestAConcealedKey(t *testing.T) {
+	server, client, _ := startMiniredis(t)
+	s, concealed := open(t, client), Override{Key: Conceal("secret"), Limit: "api", N: 30, Max: 5}
+	must(t, s.SetAll(t.Context(), append([]Override{concealed}, numbered(0, 200)...))) // The table grows.
+	if got := s.Override("secret", api).Max(); got != 5 || strings.Contains(server.Dump(), "secret") {
+		t.Errorf("Max is %d, or Redis holds the key", got)
+	}
+	if got := s.Of("secret"); len(got) != 1 || got[0] != concealed {
+		t.Errorf("Of gives %v", got)
+	}
+	must(t, s.Set(t.Context(), Override{Key: "secret", Limit: "api", N: 100}))
+	if got := s.Override("secret", api).Max(); got != 200 {
+		t.Errorf("Max is %d, want that of the key's own override", got)
+	}
 }
 
 func TestUntilGoesByRedissClock(t *testing.T) {

@@ -16,7 +16,8 @@ const minBuckets = 64
 type table struct {
 	seed    maphash.Seed
 	buckets []atomic.Pointer[entry] // their number is a power of two
-	size    int                     // for the writer only
+	hints   hints
+	size    int // for the writer only
 }
 
 // An entry repeats the fields of its source that a call needs, to spare it a cache miss.
@@ -40,12 +41,17 @@ func (t *table) bucket(key string) (bucket *atomic.Pointer[entry], hash uint64) 
 	return &t.buckets[hash&uint64(len(t.buckets)-1)], hash
 }
 
-// of yields the entries of a key.
+// of yields the entries of a key, and then those of its concealed name.
 func (t *table) of(key string) iter.Seq[*entry] {
 	return func(yield func(*entry) bool) {
-		bucket, hash := t.bucket(key)
-		for e := bucket.Load(); e != nil; e = e.next {
-			if e.hash == hash && e.key == key && !yield(e) {
+		for name, concealed := key, false; ; name, concealed = Conceal(key), true {
+			bucket, hash := t.bucket(name)
+			for e := bucket.Load(); e != nil; e = e.next {
+				if e.hash == hash && e.key == name && !yield(e) {
+					return
+				}
+			}
+			if concealed || !t.hints.mayHave(key) {
 				return
 			}
 		}
@@ -75,6 +81,7 @@ func (t *table) put(e entry) *table {
 	bucket, hash := t.bucket(e.key)
 	e.hash, e.next = hash, t.without(bucket.Load(), e.key, e.limit)
 	bucket.Store(&e)
+	t.hints.add(e.key)
 	t.size++
 	return t
 }
