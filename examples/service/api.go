@@ -37,6 +37,8 @@ func newAPI(limiter *redislimit.Limiter, trustedProxies []netip.Prefix) http.Han
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /v1/status", showStatus)
 	mux.Handle("GET /v1/account", authenticate(byKeyAndPlan(http.HandlerFunc(showAccount))))
+	// It costs the plan nothing, so an account that has used its month can still see that.
+	mux.Handle("GET /usage", authenticate(showUsage(limiter)))
 	// The address comes before authentication, so it limits guesses at keys too.
 	return byAddress(mux)
 }
@@ -47,6 +49,6 @@ func showStatus(w http.ResponseWriter, _ *http.Request) {
 
 func showAccount(w http.ResponseWriter, r *http.Request) {
 	d, _ := httplimit.FromContext(r.Context())
-	plan := d.Parts[1]
+	plan := d.Part("plan")
 	fmt.Fprintf(w, "%s has %d of %d calls left this month\n", accountOf(r).id, plan.Remaining, plan.Limit.Max())
 }

@@ -1,10 +1,18 @@
-// Service is a small API with limits by address, by API key and by plan, and
-// with Prometheus metrics. Any number of copies on one Redis share the limits.
+// Service is a small API with limits by address, by API key and by plan, a usage
+// page, live overrides and Prometheus metrics. Any number of copies on one Redis
+// share the limits.
 //
 //	go run ./examples/service -redis redis://localhost:6379
 //	curl -i localhost:8080/v1/status
 //	curl -i -H 'X-API-Key: demo-free-1' localhost:8080/v1/account
+//	curl -H 'X-API-Key: demo-free-1' localhost:8080/usage
 //	curl localhost:8080/metrics
+//
+// While it runs, raise an account's plan or ban an API key:
+//
+//	export REDIS_URL=redis://localhost:6379
+//	go run ./cmd/redislimit override set plan free-account 500 --for 7d
+//	go run ./cmd/redislimit ban header:demo-free-2 1h
 package main
 
 import (
@@ -25,6 +33,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redislimit/redislimit"
+	"github.com/redislimit/redislimit/overrides"
 	"github.com/redislimit/redislimit/promlimit"
 )
 
@@ -69,14 +78,19 @@ func run(c config) error {
 	if err != nil {
 		return err
 	}
-	limiter, err := redislimit.New(rdb, redislimit.WithTimeout(c.timeout), redislimit.WithObserver(metrics))
+	store, err := overrides.Open(context.Background(), rdb)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	limiter, err := redislimit.New(rdb, redislimit.WithTimeout(c.timeout), redislimit.WithObserver(metrics), redislimit.WithOverrides(store))
 	if err != nil {
 		return err
 	}
 	defer limiter.Close()
 
 	mux := http.NewServeMux()
-	mux.Handle("/v1/", newAPI(limiter, c.trustedProxies))
+	mux.Handle("/", newAPI(limiter, c.trustedProxies))
 	// No limit here, so that a flood or an outage can still be seen. Keep this
 	// path off the public internet.
 	mux.Handle("GET /metrics", promhttp.Handler())

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -14,7 +16,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redislimit/redislimit/httplimit"
 	"github.com/redislimit/redislimit/internal/testkit/redistest"
+	"github.com/redislimit/redislimit/overrides"
 )
 
 // With this variable set, the test binary is the service.
@@ -160,6 +164,44 @@ func TestThreeProcessesShareTheLimits(t *testing.T) {
 		if want := 2 * (callsInAll - int(perAddress.Max())); total != want {
 			t.Errorf("the replicas count %d refusals by address, want %d", total, want)
 		}
+	})
+
+	t.Run("an override and a ban reach every process", func(t *testing.T) {
+		support, err := overrides.Open(t.Context(), store.Client(t), overrides.WithoutMark(), overrides.WithTimeout(time.Minute))
+		must(t, err)
+		defer support.Close()
+		set := func(o overrides.Override) {
+			must(t, support.Set(t.Context(), o))
+			for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+				if got, _ := support.Replicas(t.Context()); got.Current == replicaCount {
+					return
+				}
+			}
+			t.Fatal("the replicas didn't report the change")
+		}
+		want := func(status int, wantUsage usage) {
+			t.Helper()
+			for _, replica := range replicas {
+				if got, _, err := get(replica+"/v1/account", "192.0.2.200", "demo-free-1"); err != nil || got != status {
+					t.Errorf("status %d, %v; want %d", got, err, status)
+				}
+			}
+			var got usage
+			_, page, err := get(replicas[0]+"/usage", "192.0.2.200", "demo-free-1")
+			must(t, errors.Join(err, json.Unmarshal([]byte(page), &got)))
+			year, month, _ := time.Now().UTC().Date()
+			wantUsage.Account, wantUsage.PeriodEnd = freeAccount.id, time.Date(year, month+1, 1, 0, 0, 0, 0, time.UTC)
+			if got != wantUsage {
+				t.Errorf("usage is %+v, want %+v", got, wantUsage)
+			}
+		}
+
+		want(429, usage{Used: 100, Limit: 100})
+		set(overrides.Override{Key: httplimit.HeaderKey("demo-free-1"), Limit: "key", N: 1000})
+		set(overrides.Override{Key: freeAccount.id, Limit: "plan", N: 500})
+		want(200, usage{Used: 103, Limit: 500, Remaining: 397})
+		set(overrides.Override{Key: freeAccount.id, Ban: true})
+		want(429, usage{Used: 103, Limit: 500, Blocked: true})
 	})
 
 	t.Run("API keys stay out of Redis", func(t *testing.T) {
