@@ -29,6 +29,8 @@ type app struct {
 	timeout   durationFlag
 	tls       tlsFiles
 	json      bool
+	plan      string
+	member    string
 
 	started bool // the command line was understood
 	printed bool // stdout has its result
@@ -53,8 +55,8 @@ func (a *app) run(ctx context.Context, args []string) int {
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "redislimit",
-		Short: "Try, inspect and serve the rate limits in a rules file",
-		Long: `Try, inspect and serve the rate limits in a rules file.
+		Short: "Inspect and change rate limits in Redis, and try or serve a rules file",
+		Long: `Inspect and change rate limits in Redis, and try or serve a rules file.
 
 Redis URLs:
   redis://user:password@host:6379/0            one server; rediss:// for TLS
@@ -63,28 +65,28 @@ Redis URLs:
 
 Exit codes:
   0  done                          2  the command line is wrong
-  1  bad rules or log, or a fault  3  Redis did not answer, or refused`,
+  1  a bad file, or another fault  3  Redis did not answer, or refused`,
 		Example: `  redislimit check --rules rules.yaml
   redislimit simulate access.log.gz --rules rules.yaml
 
   export REDIS_URL=redis://localhost:6379 REDISLIMIT_RULES=rules.yaml
-  redislimit top api
-  redislimit reset login 203.0.113.9
+  redislimit show 203.0.113.9
+  redislimit override set api acme 500 --for 7d
+  redislimit ban 203.0.113.9 1h
   redislimit serve --listen 127.0.0.1:8080`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
-		PersistentPreRun: func(*cobra.Command, []string) {
+		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
 			// These are not the flags' defaults, which help would print.
-			a.rulesFile = cmp.Or(a.rulesFile, a.getenv("REDISLIMIT_RULES"))
+			if !cmd.Flags().Changed("rules") { // --rules= goes without the variable's.
+				a.rulesFile = a.getenv("REDISLIMIT_RULES")
+			}
 			a.redisURL = cmp.Or(a.redisURL, a.getenv("REDIS_URL"))
 			a.prefix = cmp.Or(a.prefix, a.getenv("REDISLIMIT_PREFIX"))
 			a.started = true
 		},
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cmd.PrintErr(cmd.UsageString())
-			return usageErrorf("no command given")
-		},
+		RunE: needCommand,
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.rulesFile, "rules", "", "the rules `FILE` (or $REDISLIMIT_RULES)")
@@ -96,9 +98,14 @@ Exit codes:
 	flags.StringVar(&a.tls.key, "tls-key", "", "a PEM `FILE` with that certificate's key")
 	flags.BoolVar(&a.json, "json", false, "write JSON")
 
-	root.AddCommand(a.checkCommand(), a.peekCommand(), a.resetCommand(), a.blockCommand(),
-		a.topCommand(), a.simulateCommand(), a.serveCommand())
+	root.AddCommand(a.checkCommand(), a.showCommand(), a.peekCommand(), a.topCommand(), a.resetCommand(), a.blockCommand(),
+		a.unblockCommand(), a.overrideCommand(), a.banCommand(), a.unbanCommand(), a.simulateCommand(), a.serveCommand())
 	return root
+}
+
+func needCommand(cmd *cobra.Command, _ []string) error {
+	cmd.PrintErr(cmd.UsageString())
+	return usageErrorf("no command given")
 }
 
 func version() string {
@@ -117,18 +124,22 @@ func doubleDashes(root *cobra.Command, args []string) []string {
 		}
 		flag, _, _ := strings.Cut(arg, "=")
 		name, dashed := strings.CutPrefix(flag, "-")
-		known := func(cmd *cobra.Command) bool { return cmd.Flag(name) != nil }
-		if dashed && (name == "help" || name == "version" || slices.ContainsFunc(root.Commands(), known)) {
+		if dashed && (name == "help" || name == "version" || hasFlag(root, name)) {
 			args[i] = "-" + arg
 		}
 	}
 	return args
 }
 
-// namedArgs wants as many arguments as the command's Use names.
+func hasFlag(cmd *cobra.Command, name string) bool {
+	return cmd.Flag(name) != nil || slices.ContainsFunc(cmd.Commands(), func(sub *cobra.Command) bool { return hasFlag(sub, name) })
+}
+
+// namedArgs wants the arguments that the command's Use names. Those in brackets may be left out.
 func namedArgs(cmd *cobra.Command, args []string) error {
-	if names := strings.Fields(cmd.Use)[1:]; len(args) != len(names) {
-		return fmt.Errorf("%s takes %s, and was given %d arguments", cmd.Name(), cmp.Or(strings.Join(names, " "), "no arguments"), len(args))
+	names := strings.Fields(cmd.Use)[1:]
+	if len(args) > len(names) || len(args) < len(names)-strings.Count(cmd.Use, "[") {
+		return fmt.Errorf("%s takes %s, and was given %s", cmd.Name(), cmp.Or(strings.Join(names, " "), "no arguments"), count(len(args), "argument"))
 	}
 	return nil
 }
@@ -140,22 +151,6 @@ func (a *app) loadRules() (*policy.Rules, error) {
 		return nil, errNoRules
 	}
 	return policy.Load(a.rulesFile)
-}
-
-func (a *app) loadLimit(name string) (*policy.Definition, error) {
-	rules, err := a.loadRules()
-	if err != nil {
-		return nil, err
-	}
-	def, ok := rules.Definition(strings.TrimSpace(name))
-	if !ok {
-		var names []string
-		for _, def := range rules.Definitions() {
-			names = append(names, def.Limit.Name())
-		}
-		return nil, usageErrorf("unknown limit %q: %s has %s", name, a.rulesFile, cmp.Or(strings.Join(names, ", "), "none"))
-	}
-	return def, nil
 }
 
 // A durationFlag is zero until it is set.

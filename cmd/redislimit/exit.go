@@ -28,6 +28,14 @@ func usageError(err error) error { return usage{err} }
 
 func usageErrorf(format string, args ...any) error { return usage{fmt.Errorf(format, args...)} }
 
+// asUsage is for a call whose arguments all come from the command line.
+func asUsage(err error) error {
+	if errors.Is(err, redislimit.ErrInvalid) {
+		return usage{err}
+	}
+	return err
+}
+
 func exitCode(err error) int {
 	switch {
 	case errors.As(err, new(usage)):

@@ -1,5 +1,5 @@
-// Command redislimit checks a rules file, tries it on an access log, inspects
-// and changes what keys have used, and serves the rules to a gateway.
+// Command redislimit shows and changes what keys have used, sets overrides and bans, checks a rules file,
+// tries it on an access log, and serves it to a gateway.
 //
 //	go install github.com/redislimit/redislimit/cmd/redislimit@latest
 //	redislimit --help

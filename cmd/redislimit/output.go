@@ -22,10 +22,16 @@ type result interface {
 	writeText(w io.Writer)
 }
 
+// A verbatim result's text is a file, whose tabs and spaces are its own.
+type verbatim interface{ writeFile(w io.Writer) error }
+
 func (a *app) print(r result) error {
 	a.printed = true
 	if a.json {
 		return a.printJSON(r)
+	}
+	if file, ok := r.(verbatim); ok {
+		return file.writeFile(a.stdout)
 	}
 	var text bytes.Buffer
 	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)

@@ -7,143 +7,196 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net/url"
+	"log/slog"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redislimit/redislimit"
+	"github.com/redislimit/redislimit/overrides"
 )
 
 const (
+	defaultPrefix = "rl"
 	// A person can wait longer than a request can, and this covers connecting.
 	commandTimeout = 5 * time.Second
-	// How long a server has to say that it is part of a Cluster.
-	probeTimeout = time.Second
+	// The least time that a server gets to say that it is part of a Cluster, or to send a page of overrides.
+	backgroundTimeout = 2 * time.Second
 )
 
-// A connection is a limiter with the client under it.
+// A connection is a limiter and the overrides, with the client under them.
 type connection struct {
 	*redislimit.Limiter
-	client redis.UniversalClient
+	store   *overrides.Store
+	client  redis.UniversalClient
+	prefix  string
+	timeout time.Duration
 }
 
 func (c connection) close() {
-	c.Close()
+	if c.Limiter != nil {
+		c.Close()
+	}
+	if c.store != nil {
+		c.store.Close()
+	}
 	c.client.Close()
 }
 
-// connect succeeds while Redis is down. The caller closes the connection.
-func (a *app) connect(ctx context.Context, timeout time.Duration, opts ...redislimit.Option) (connection, error) {
+// connect is for a command that runs once, and fails if Redis is down. Its limiter ignores the overrides,
+// so that a ban hides nothing that is stored. The caller closes the connection.
+func (a *app) connect(ctx context.Context) (connection, error) {
+	c, unanswered, err := a.dial(ctx, commandTimeout)
+	if err != nil {
+		return c, err
+	}
+	if unanswered != nil {
+		c.close()
+		return c, outage(ctx, unanswered)
+	}
+	quiet := slog.New(slog.DiscardHandler) // The command reports its own errors.
+	if err := c.openStore(ctx, quiet, overrides.WithoutMark()); err != nil {
+		return c, err
+	}
+	if err := c.store.Err(); err != nil {
+		c.close()
+		return c, err
+	}
+	err = c.openLimiter(redislimit.WithLogger(quiet))
+	return c, err
+}
+
+// connectFollowing is for a server. It succeeds while Redis is down, and its limiter follows the overrides.
+// The caller closes the connection.
+func (a *app) connectFollowing(ctx context.Context, timeout time.Duration, logger *slog.Logger, opts ...redislimit.Option) (connection, error) {
+	c, _, err := a.dial(ctx, timeout)
+	if err != nil {
+		return c, err
+	}
+	if err := c.openStore(ctx, logger); err != nil {
+		return c, err
+	}
+	err = c.openLimiter(append(opts, redislimit.WithLogger(logger), redislimit.WithOverrides(c.store))...)
+	return c, err
+}
+
+// dial makes the client. unanswered is why a lone server didn't say whether it is part of a Cluster.
+func (a *app) dial(ctx context.Context, timeout time.Duration) (c connection, unanswered, err error) {
 	if a.redisURL == "" {
-		return connection{}, usageErrorf("no Redis: give --redis URL, or set REDIS_URL")
+		return c, nil, usageErrorf("no Redis: give --redis URL, or set REDIS_URL")
 	}
 	target, err := parseTarget(a.redisURL)
 	if err != nil {
-		return connection{}, usageErrorf("invalid Redis URL: %w", err)
+		return c, nil, usageErrorf("invalid Redis URL: %w", err)
 	}
-	client, err := target.open(ctx, a.tls)
-	if err != nil {
-		return connection{}, err
+	if err := target.applyTLS(a.tls); err != nil {
+		return c, nil, err
 	}
-	opts = append(opts, redislimit.WithTimeout(cmp.Or(time.Duration(a.timeout), timeout)))
-	if a.prefix != "" {
-		opts = append(opts, redislimit.WithPrefix(a.prefix))
-	}
-	limiter, err := redislimit.New(client, opts...)
-	if err != nil {
-		client.Close()
-		return connection{}, usageError(err)
-	}
-	return connection{limiter, client}, nil
+	c.prefix, c.timeout = cmp.Or(a.prefix, defaultPrefix), cmp.Or(time.Duration(a.timeout), timeout)
+	c.client, unanswered = target.open(ctx, max(c.timeout, backgroundTimeout))
+	return c, unanswered, nil
 }
 
-// A target is where a URL points. Only one field is set, except for a lone
-// address, which may turn out to be a node of a Cluster.
-type target struct {
-	single   *redis.Options
-	cluster  *redis.ClusterOptions
-	sentinel *redis.FailoverOptions
+// openStore closes the connection if it fails, as openLimiter does.
+func (c *connection) openStore(ctx context.Context, logger *slog.Logger, opts ...overrides.Option) (err error) {
+	opts = append(opts, overrides.WithPrefix(c.prefix), overrides.WithLogger(logger), overrides.WithTimeout(max(c.timeout, backgroundTimeout)))
+	if c.store, err = overrides.Open(ctx, c.client, opts...); err != nil {
+		c.close()
+	}
+	return asUsage(err)
 }
 
-// parseTarget's errors hold no part of a password, however mangled the URL.
-func parseTarget(text string) (target, error) {
-	text = strings.TrimSpace(text)
-	if !strings.Contains(text, "://") {
-		text = "redis://" + text
+func (c *connection) openLimiter(opts ...redislimit.Option) (err error) {
+	if c.Limiter, err = redislimit.New(c.client, append(opts, redislimit.WithPrefix(c.prefix), redislimit.WithTimeout(c.timeout))...); err != nil {
+		c.close()
 	}
-	u, err := url.Parse(text)
-	// An unescaped / ? or # cuts a password in two, and the parts pass for a
-	// port, a path or an option, which errors would quote.
-	if err != nil || strings.Contains(text, "#") || u.Scheme != "unix" && strings.Contains(u.Path+u.RawQuery, "@") {
-		return target{}, errors.New("it must have a scheme, a host and a numeric port, with any of / ? # @ % in a password percent-encoded")
-	}
-	t, err := parseOptions(u)
-	if err != nil && strings.Contains(strings.ToLower(u.RawQuery), "pass") {
-		return target{}, errors.New("an option is wrong; only a Sentinel URL takes a password as one")
-	}
-	return t, err
+	return asUsage(err)
 }
 
-func parseOptions(u *url.URL) (t target, err error) {
-	scheme, topology, _ := strings.Cut(strings.ReplaceAll(u.Scheme, "-", "+"), "+")
-	if !slices.Contains([]string{"redis", "rediss", "unix"}, scheme) || !slices.Contains([]string{"", "cluster", "sentinel"}, topology) {
-		return t, errors.New("the scheme must be redis, rediss or unix, and may end in +cluster or +sentinel")
-	}
-	u.Scheme = scheme
-	query, defaultDB := u.Query(), slices.Contains([]string{"", "/", "/0"}, u.Path)
-
-	switch {
-	case topology == "sentinel" || query.Has("master_name"):
-		if query.Get("master_name") == "" {
-			return t, errors.New("a Sentinel URL needs ?master_name=NAME")
-		}
-		t.sentinel, err = redis.ParseFailoverURL(u.String())
-	case topology == "cluster" || query.Has("addr"):
-		if !defaultDB {
-			return t, errors.New("a Cluster has only database 0")
-		}
-		t.cluster, err = redis.ParseClusterURL(u.String())
-	default:
-		if t.single, err = redis.ParseURL(u.String()); err == nil && defaultDB {
-			t.cluster, _ = redis.ParseClusterURL(u.String()) // nil if an option rules a Cluster out
-		}
-	}
-	return t, err
+// outage marks an error of the client's as Redis's failure, unless the command was interrupted.
+func outage(ctx context.Context, err error) error {
+	return cmp.Or(ctx.Err(), fmt.Errorf("%w: %w", redislimit.ErrUnavailable, err))
 }
 
-func (t target) open(ctx context.Context, files tlsFiles) (redis.UniversalClient, error) {
+func (t target) applyTLS(files tlsFiles) (err error) {
 	if t.sentinel != nil {
-		if err := files.apply(t.sentinel.TLSConfig); err != nil {
-			return nil, err
-		}
-		return redis.NewFailoverClient(t.sentinel), nil
+		return files.apply(t.sentinel.TLSConfig)
 	}
 	if t.single != nil {
-		if err := files.apply(t.single.TLSConfig); err != nil {
-			return nil, err
-		}
-		if t.cluster == nil || !inCluster(ctx, *t.single) {
-			return redis.NewClient(t.single), nil
-		}
+		err = files.apply(t.single.TLSConfig)
 	}
-	if err := files.apply(t.cluster.TLSConfig); err != nil {
-		return nil, err
+	if t.cluster != nil && err == nil {
+		err = files.apply(t.cluster.TLSConfig)
+	}
+	return err
+}
+
+// open always returns a client. With an error it is for one server, which may really be a Cluster's node.
+func (t target) open(ctx context.Context, timeout time.Duration) (redis.UniversalClient, error) {
+	switch {
+	case t.sentinel != nil:
+		return redis.NewFailoverClient(t.sentinel), nil
+	case t.cluster == nil:
+		return redis.NewClient(t.single), nil
+	case t.single != nil:
+		if clustered, err := inCluster(ctx, *t.single, timeout); !clustered {
+			return redis.NewClient(t.single), err
+		}
 	}
 	return redis.NewClusterClient(t.cluster), nil
 }
 
 // inCluster keeps a URL of one node from showing one shard as if it were all.
-func inCluster(ctx context.Context, opts redis.Options) bool {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	opts.ContextTimeoutEnabled, opts.MaxRetries, opts.DialerRetries = true, -1, 1
+func inCluster(ctx context.Context, opts redis.Options, timeout time.Duration) (bool, error) {
+	opts.MaxRetries, opts.DialerRetries = -1, 1
 	probe := redis.NewClient(&opts)
 	defer probe.Close()
-	return probe.ClusterInfo(ctx).Err() == nil
+	return within(ctx, timeout, func(ctx context.Context) (bool, error) { return isClusterNode(ctx, probe) })
+}
+
+func isClusterNode(ctx context.Context, probe *redis.Client) (bool, error) {
+	switch err := probe.ClusterSlots(ctx).Err(); {
+	case err == nil:
+		return true, nil
+	case redis.HasErrorPrefix(err, "NOPERM"):
+		// Only a Cluster's ACL need allow that. Where one doesn't, a Cluster client's error says so.
+		hello := redis.NewMapStringInterfaceCmd(ctx, "hello", probe.Options().Protocol)
+		if err := probe.Process(ctx, hello); err != nil && !isRefusal(err) {
+			return false, err
+		}
+		return hello.Val()["mode"] == "cluster", nil
+	case isRefusal(err):
+		return false, nil
+	default:
+		return false, err
+	}
+}
+
+// within returns by ctx and by the timeout. go-redis doesn't interrupt a read for either.
+func within[T any](ctx context.Context, timeout time.Duration, ask func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var answer, none T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		answer, err = ask(ctx)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return answer, err
+	case <-ctx.Done():
+		return none, fmt.Errorf("no answer within %v", timeout)
+	}
+}
+
+// isRefusal reports whether a server lacks a command or forbids it, as against failing for now.
+func isRefusal(err error) bool {
+	reply, ok := errors.AsType[redis.Error](err)
+	return ok && (redis.HasErrorPrefix(err, "NOPERM") || strings.HasPrefix(reply.Error(), "ERR ") && !redis.IsMaxClientsError(err))
 }
 
 // tlsFiles are the paths that the --tls flags give.

@@ -89,7 +89,7 @@ func (a *app) serve(ctx context.Context, listen string) error {
 	if err != nil {
 		return err
 	}
-	conn, err := a.connect(ctx, decisionTimeout, redislimit.WithLogger(logger), redislimit.WithObserver(metrics))
+	conn, err := a.connectFollowing(ctx, decisionTimeout, logger, redislimit.WithObserver(metrics))
 	if err != nil {
 		return err
 	}

@@ -1,18 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
-
-	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/duration"
-	"github.com/redislimit/redislimit/policy"
 )
 
 const defaultRows = 20
@@ -22,27 +16,14 @@ func (a *app) topCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top LIMIT",
 		Short: "List the keys nearest their limit",
-		Long: `List the keys nearest their limit, found with SCAN on every shard.
-API keys are stored as hashes. peek, reset and block take them as printed.`,
+		Long: `List the keys nearest their limit or, where its n is unknown, those that have used
+most. It runs SCAN on every shard. The other commands take keys as it prints them.`,
 		Example: `  redislimit top api
   redislimit top login -n 100 --json`,
 		Args: namedArgs,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			def, err := a.loadLimit(args[0])
-			if err != nil {
-				return err
-			}
-			conn, err := a.connect(cmd.Context(), commandTimeout)
-			if err != nil {
-				return err
-			}
-			defer conn.close()
-			ranked, err := rank(cmd.Context(), conn.Limiter, def, rows)
-			if err != nil {
-				return err
-			}
-			return a.print(ranked)
-		},
+		RunE: a.inSession(func(ctx context.Context, s *session, args []string) (result, error) {
+			return top(ctx, s, args[0], rows)
+		}),
 	}
 	cmd.Flags().UintVarP(&rows, "count", "n", defaultRows, "how many keys to list, or 0 for all")
 	return cmd
@@ -52,63 +33,58 @@ API keys are stored as hashes. peek, reset and block take them as printed.`,
 type ranking struct {
 	Limit string     `json:"limit"`
 	Keys  []standing `json:"keys"`
+	Notes noteList   `json:"notes"`
 }
 
-// rank holds no more than twice the rows asked for, however many keys there are.
-func rank(ctx context.Context, l *redislimit.Limiter, def *policy.Definition, rows uint) (ranking, error) {
-	r := ranking{Limit: def.Limit.Name(), Keys: []standing{}}
-	seen := map[string]bool{} // of r.Keys, since a scan may repeat a key
-	trim := func() {
-		slices.SortFunc(r.Keys, nearerFirst)
-		for rows > 0 && uint(len(r.Keys)) > rows {
-			delete(seen, r.Keys[len(r.Keys)-1].Key)
-			r.Keys = r.Keys[:len(r.Keys)-1]
-		}
+// top holds a page more than the rows asked for, however many keys there are.
+func top(ctx context.Context, s *session, limitText string, rows uint) (result, error) {
+	limit, err := s.limitName(limitText)
+	if err != nil {
+		return nil, err
 	}
-	add := func(d redislimit.Decision) {
-		if s := newStanding(def, d); s.resetAfter > 0 && !seen[s.Key] {
-			r.Keys, seen[s.Key] = append(r.Keys, s), true
+	r := ranking{Limit: limit, Keys: []standing{}}
+	listed := map[stored]bool{} // A scan may repeat a key.
+	err = s.scan(ctx, nil, limit, func(page []stored) error {
+		found, err := s.standings(ctx, page)
+		for _, st := range found {
+			if st.inUse() && !listed[st.stored] {
+				r.Keys, listed[st.stored] = append(r.Keys, st), true
+				s.noteIfNotByRules(st)
+			}
 		}
-		if rows > 0 && uint(len(r.Keys))/2 >= rows {
-			trim()
+		if rows > 0 && uint(len(r.Keys))/2 > rows {
+			for _, st := range r.trim(rows) {
+				delete(listed, st.stored)
+			}
 		}
+		return err
+	})
+	if err == nil && len(r.Keys) == 0 {
+		err = s.checkLimit(ctx, limit)
 	}
-
-	for d, err := range l.Scan(ctx, def.Limit) {
-		if err != nil {
-			return r, err
-		}
-		if def.For(d.Key) == def.Limit {
-			add(d)
-		}
-	}
-	// An override has other numbers, and may be stored where the scan didn't look.
-	for key := range def.Overrides {
-		d, err := l.Peek(ctx, key, def.For(key))
-		if err != nil {
-			return r, err
-		}
-		add(d)
-	}
-	trim()
-	return r, nil
+	r.trim(rows)
+	s.spellKeys(r.Keys, limit)
+	r.Notes = s.notes
+	return r, err
 }
 
-func nearerFirst(a, b standing) int {
-	return cmp.Or(cmp.Compare(b.used(), a.used()), cmp.Compare(b.retryAfter, a.retryAfter), strings.Compare(a.Key, b.Key))
+// trim sorts the keys, and returns those that it cuts.
+func (r *ranking) trim(rows uint) (cut []standing) {
+	slices.SortFunc(r.Keys, fullerFirst)
+	if rows > 0 && uint(len(r.Keys)) > rows {
+		r.Keys, cut = r.Keys[:rows], r.Keys[rows:]
+	}
+	return cut
 }
-
-// used is the share of its limit that a key has used.
-func (s standing) used() float64 { return 1 - float64(s.Remaining)/float64(max(s.Max, 1)) }
 
 func (r ranking) writeText(w io.Writer) {
 	if len(r.Keys) == 0 {
 		fmt.Fprintf(w, "No key has used any of limit %s.\n", r.Limit)
-		return
+	} else {
+		fmt.Fprintln(w, "KEY\tUSED\tRESETS IN\tSTATUS\tRULE")
 	}
-	fmt.Fprintln(w, "KEY\tUSED\tREMAINING\tRESETS IN\tSTATUS")
-	for _, s := range r.Keys {
-		fmt.Fprintf(w, "%s\t%3.0f%%\t%d of %d\t%s\t%s\n",
-			printable(s.Key), 100*s.used(), s.Remaining, s.Max, duration.Format(s.resetAfter), s.status())
+	for _, st := range r.Keys {
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", printable(st.Key), st.usage(), st.resetsIn(), st.status, st.describeLimit())
 	}
+	r.Notes.writeText(w)
 }
