@@ -84,12 +84,13 @@ func useEverything(t *testing.T, client redis.UniversalClient) {
 	noError(t, errors.Join(err, store.Err()))
 
 	limiter := onClient(t, client, redislimit.WithTimeout(10*time.Second))
-	permits := redislimit.Concurrency("permits", 10, time.Hour)
+	pool := redislimit.FairShare("pool", 1, time.Hour, 100)
 	limits := []redislimit.Limit{
 		redislimit.TokenBucket("rate", 1, time.Hour, 10),
 		redislimit.FixedWindow("rate", 10, time.Hour),
 		redislimit.SlidingLog("rate", 10, time.Hour),
-		permits,
+		redislimit.Concurrency("permits", 10, time.Hour),
+		pool.For("member", 1),
 	}
 	var callers sync.WaitGroup
 	for i := range 20 {
@@ -103,11 +104,14 @@ func useEverything(t *testing.T, client redis.UniversalClient) {
 		})
 	}
 	callers.Wait()
-	for _, limit := range limits {
-		for _, err := range limiter.Scan(ctx, limit) {
-			noError(t, err)
-		}
+	for _, err := range limiter.Scan(ctx, pool.WholePool()) {
+		noError(t, err)
 	}
+	for i := range 50 { // enough members for the pool to look for idle ones
+		_, err := limiter.Allow(ctx, "0", pool.For(fmt.Sprint(i), 1))
+		noError(t, err)
+	}
+	noError(t, limiter.Reset(ctx, "0", pool.WholePool()))
 }
 
 func useLimit(ctx context.Context, limiter *redislimit.Limiter, key string, limit redislimit.Limit) error {
@@ -126,5 +130,6 @@ func useLimit(ctx context.Context, limiter *redislimit.Limiter, key string, limi
 		}
 	}
 	_, err := limiter.Peek(ctx, key, limit)
-	return errors.Join(append(errs, err, limiter.Block(ctx, key, limit, time.Hour), limiter.Reset(ctx, key, limit))...)
+	return errors.Join(append(errs, err, limiter.Block(ctx, key, limit, time.Hour), limiter.Unblock(ctx, key, limit),
+		limiter.Reset(ctx, key, limit))...)
 }

@@ -44,7 +44,7 @@ const (
 func TestMain(m *testing.M) {
 	logging.Disable() // go-redis logs every failed dial
 	// The tests mostly wait, so more can run at once than there are cores.
-	if err := flag.Set("test.parallel", "4"); err != nil {
+	if err := flag.Set("test.parallel", "6"); err != nil {
 		panic(err)
 	}
 	os.Exit(redistest.Main(m))
@@ -54,6 +54,8 @@ func TestMain(m *testing.M) {
 type algorithm func(name string, n int64) redislimit.Limit
 
 func bucket(name string, n int64) redislimit.Limit { return redislimit.TokenBucket(name, 1, day/4, n) }
+
+func pool(name string, n int64) redislimit.Limit { return redislimit.FairShare(name, 1, day/4, n) }
 
 var algorithms = []algorithm{
 	bucket,

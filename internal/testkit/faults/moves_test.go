@@ -126,19 +126,23 @@ func (s *story) peek() *step {
 func (s *story) reset() *step {
 	a := s.accounts[0]
 	s.settleable = nil
-	return s.changing("Reset", state{}, func(ctx context.Context, l limiter) error { return l.Reset(ctx, a.Key, a.Limit) })
+	after := a.withBlock(false)
+	if !a.pool { // a member's units stay in the pool
+		after.used = 0
+	}
+	return s.changing("Reset", after, func(ctx context.Context, l limiter) error { return l.Reset(ctx, a.Key, a.Limit) })
 }
 
 func (s *story) block() *step {
 	a := s.accounts[0]
-	return s.changing("Block", state{a.used, true}, func(ctx context.Context, l limiter) error {
+	return s.changing("Block", a.withBlock(true), func(ctx context.Context, l limiter) error {
 		return l.Block(ctx, a.Key, a.Limit, day)
 	})
 }
 
 func (s *story) unblock() *step {
 	a := s.accounts[0]
-	return s.changing("Unblock", state{used: a.used}, func(ctx context.Context, l limiter) error { return l.Unblock(ctx, a.Key, a.Limit) })
+	return s.changing("Unblock", a.withBlock(false), func(ctx context.Context, l limiter) error { return l.Unblock(ctx, a.Key, a.Limit) })
 }
 
 func (s *story) keep(permit *redislimit.Permit, d redislimit.Decision, err error) (redislimit.Decision, error) {

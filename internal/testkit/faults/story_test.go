@@ -13,6 +13,8 @@ import (
 const (
 	storyLimit  = 10
 	storyLength = 6
+	// poolLimit is more than a story can use, since a member's exact share isn't the point here.
+	poolLimit = 1000
 )
 
 // A story is a few calls, one after another, on two limits that nothing else
@@ -42,18 +44,33 @@ type account struct {
 type state struct {
 	used    int64
 	blocked bool
+	pool    bool // a FairShare's
 }
 
 func (s state) remaining() int64 {
-	if s.blocked {
+	switch {
+	case s.blocked:
 		return 0
+	case s.pool:
+		return storyLimit
 	}
 	return max(storyLimit-s.used, 0)
 }
 
-func (s state) plus(cost int64) state { return state{s.used + cost, s.blocked} }
+func (s state) plus(cost int64) state {
+	s.used += cost
+	return s
+}
+
+func (s state) withBlock(blocked bool) state {
+	s.blocked = blocked
+	return s
+}
 
 func (s state) matches(d redislimit.Decision) bool {
+	if s.pool {
+		d.Remaining = min(d.Remaining, storyLimit)
+	}
 	return d.Used == s.used && d.Remaining == s.remaining() && d.Blocked == (s.blocked && !d.Allowed)
 }
 
@@ -71,11 +88,15 @@ func newStory(random *rand.Rand, keys []string) *story {
 	s := &story{random: random, moves: rateMoves}
 	for i := range s.accounts {
 		limit := pick(random, algorithms)(fresh(), storyLimit)
+		if random.IntN(len(algorithms)+1) == 0 {
+			limit, s.accounts[i].pool = pool(fresh(), poolLimit).For(user, 1), true
+		}
 		s.accounts[i].Request = redislimit.Request{Key: pick(random, keys), Limit: limit}
 	}
 	switch first := &s.accounts[0]; random.IntN(8) {
 	case 0:
 		first.Limit, s.moves = redislimit.Concurrency(fresh(), storyLimit, time.Hour), permitMoves
+		first.pool = false
 	case 1, 2:
 		for i := range s.accounts {
 			s.accounts[i].Limit = s.accounts[i].Limit.OnFailure(redislimit.FailLocal(1))

@@ -41,8 +41,11 @@ type budget struct {
 	admitted, refused, failed atomic.Int64
 }
 
+func (b *budget) isPool() bool { return b.Limit.Algorithm() == redislimit.AlgorithmFairShare }
+
 type caller struct {
 	limiter
+	member           string        // its name in the pools
 	deadline         time.Duration // 0 leaves it to the limiter's timeout
 	answered, failed atomic.Int64
 	stories          []*story
@@ -65,12 +68,15 @@ func startSeededTraffic(t *testing.T, newClient func() redis.UniversalClient, se
 				tr.budgets = append(tr.budgets, &budget{Request: redislimit.Request{Key: key, Limit: limit(fresh(), n)}})
 			}
 		}
+		for _, n := range []int64{3, 10_000} {
+			tr.budgets = append(tr.budgets, &budget{Request: redislimit.Request{Key: key, Limit: pool(fresh(), n).WholePool()}})
+		}
 	}
 	for range replicas {
 		l := newLimiter(t, newClient(), append(options, redislimit.WithTimeout(trafficTimeout))...)
 		tr.limiters = append(tr.limiters, l)
 		for i := range callersEach {
-			tr.callers = append(tr.callers, &caller{limiter: l, deadline: time.Duration(i%2) * callerDeadline})
+			tr.callers = append(tr.callers, &caller{limiter: l, member: fmt.Sprint(secret, i), deadline: time.Duration(i%2) * callerDeadline})
 		}
 	}
 
@@ -93,7 +99,11 @@ func startSeededTraffic(t *testing.T, newClient func() redis.UniversalClient, se
 }
 
 func (tr *traffic) spend(c *caller, b *budget) {
-	d, err := tr.call(c, func(ctx context.Context, l limiter) (redislimit.Decision, error) { return l.Allow(ctx, b.Key, b.Limit) })
+	limit := b.Limit
+	if b.isPool() {
+		limit = limit.For(c.member, 1)
+	}
+	d, err := tr.call(c, func(ctx context.Context, l limiter) (redislimit.Decision, error) { return l.Allow(ctx, b.Key, limit) })
 	switch {
 	case err != nil:
 		b.failed.Add(1)
@@ -254,13 +264,16 @@ func (tr *traffic) auditStory(s *story, teller, auditor limiter, data fate) erro
 }
 
 func (tr *traffic) auditBudget(b *budget) {
-	charged := b.Limit.Max() - tr.limiters[0].remaining(tr.t, b.Key, b.Limit)
+	charged := tr.limiters[0].peek(tr.t, b.Key, b.Limit).Used
 	admitted, failed := b.admitted.Load(), b.failed.Load()
-	// No more than the limit can be charged, so the first test bounds the total too.
-	if admitted > charged || charged > admitted+failed {
+	if admitted > charged || charged > min(admitted+failed, b.Limit.Max()) {
 		tr.t.Errorf("%v: %d calls were admitted and %d failed, but %d were charged", b.Limit, admitted, failed, charged)
 	}
-	if refused := b.refused.Load(); refused > 0 && charged < b.Limit.Max() {
+	room := b.Limit.Max()
+	if b.isPool() {
+		room /= 2 // a pool keeps some back for newcomers
+	}
+	if refused := b.refused.Load(); refused > 0 && charged < room {
 		tr.t.Errorf("%v: %d calls were refused, though only %d were charged", b.Limit, refused, charged)
 	}
 }
