@@ -25,6 +25,9 @@ type Job struct {
 	done     chan error
 	sent     bool
 	failedAt time.Duration // when its node failed it, or 0
+
+	watchesLater bool // Wait ignores the context until it gets a reminder
+	owedReminder bool // under the queue's lock
 }
 
 // staleFailure is how long a caller may take to wake up to a failure, and still blame the node.
@@ -44,7 +47,7 @@ type Pool struct{ free sync.Pool }
 func (p *Pool) Get(ctx context.Context, verb script.Verb) *Job {
 	job, ok := p.free.Get().(*Job)
 	if !ok {
-		job = &Job{done: make(chan error, 1)}
+		job = &Job{done: make(chan error, 2)} // for a reminder and the end
 		job.Gate = job
 	}
 	job.ctx, job.Verb, job.Parts, job.Args = ctx, verb, job.Parts[:0], job.Args[:0]
@@ -54,7 +57,7 @@ func (p *Pool) Get(ctx context.Context, verb script.Verb) *Job {
 
 // Put recycles a job. Its Wait must have returned nil: a trip may still be using one that failed.
 func (p *Pool) Put(job *Job) {
-	job.ctx, job.Orphaned, job.Urgent, job.Alone = nil, nil, false, false
+	job.ctx, job.Orphaned, job.Urgent, job.Alone, job.watchesLater = nil, nil, false, false, false
 	p.free.Put(job)
 }
 
@@ -106,6 +109,11 @@ func (j *Job) Wait() error {
 }
 
 func (j *Job) receive() error {
+	if j.watchesLater {
+		if err := <-j.done; !errors.Is(err, errReminder) {
+			return err
+		}
+	}
 	if ended := j.ctx.Done(); ended != nil {
 		select {
 		case err := <-j.done:

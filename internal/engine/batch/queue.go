@@ -63,18 +63,18 @@ type Queue struct {
 	stopTrips context.CancelFunc
 	gathering atomic.Bool // more callers are likely to be about to call
 
-	mu      sync.Mutex
-	line    []*Job // those before head have left
-	head    int
-	busy    []*worker // with a batch, or about to take one
-	idle    []*worker
-	waking  bool // a worker is about to take a batch
-	closed  bool
-	retired bool
-	stats   Stats
-	watch   watchdog
-	canary  canary
-	breaker breaker
+	mu       sync.Mutex
+	line     []*Job // those before head have left
+	head     int
+	busy     []*worker // with a batch, or about to take one
+	idle     []*worker
+	closed   bool
+	retired  bool
+	stats    Stats
+	watch    watchdog
+	reminder reminder
+	canary   canary
+	breaker  breaker
 }
 
 // Stats is a queue's state, and its counts so far.
@@ -92,11 +92,6 @@ func NewQueue(name string, sender Sender, config Config) *Queue {
 	return q
 }
 
-var clockStart = time.Now()
-
-// clock is monotonic, and cheaper to read than time.Now.
-func clock() time.Duration { return time.Since(clockStart) }
-
 // Start queues a job, or fails it at once. If the queue is retired it does neither, and reports false.
 func (q *Queue) Start(job *Job) bool {
 	now := clock()
@@ -112,6 +107,7 @@ func (q *Queue) Start(job *Job) bool {
 	if err == nil {
 		q.line = append(q.line, job)
 		q.arm()
+		q.deferWatching(job)
 		woken = q.addWorker(false)
 	}
 	q.mu.Unlock()
@@ -148,7 +144,11 @@ func (q *Queue) addWorker(slow bool) *worker {
 	} else if q.queued() >= maxWeight {
 		workers = workersWhenFull
 	}
-	if q.waking || len(q.busy) >= workers || q.queued() == 0 {
+	if len(q.busy) >= workers || q.queued() == 0 {
+		return nil
+	}
+	// A worker without a batch is about to take these jobs, and a second one would only split them.
+	if !slow && slices.ContainsFunc(q.busy, func(w *worker) bool { return !w.hasBatch() }) {
 		return nil
 	}
 	var w *worker
@@ -158,11 +158,15 @@ func (q *Queue) addWorker(slow bool) *worker {
 		w = &worker{queue: q, signal: make(chan struct{}, 1)}
 		q.Running.Go(w.run)
 	}
-	q.busy, q.waking = append(q.busy, w), true
+	q.busy = append(q.busy, w)
 	return w
 }
 
 func (q *Queue) queued() int { return len(q.line) - q.head }
+
+func (q *Queue) waited(job *Job, now time.Duration) time.Duration {
+	return now - (job.deadline - q.Timeout)
+}
 
 // gather lets callers that are about to call, such as those just answered, join the next batch. It yields
 // only while the line grows, so nobody waits for a timer, and a lone caller doesn't wait at all.
@@ -223,7 +227,8 @@ func (q *Queue) removeBusy(w *worker) {
 func (q *Queue) stopIfDrained() {
 	if q.closed && len(q.busy) == 0 {
 		q.stopTrips()
-		q.watch.disarm()
+		q.watch.stop()
+		q.reminder.stop()
 	}
 }
 

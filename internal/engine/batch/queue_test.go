@@ -214,3 +214,70 @@ func TestAnIdleQueueHasNoGoroutines(t *testing.T) {
 		n.queue.Running.Wait() // synctest fails the test if this would block for ever
 	})
 }
+
+func TestACallerInFastTrafficStillLeavesByItsContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, reminderAge/4)
+		var jobs []*Job
+		for range 3 * fastBatch {
+			jobs = append(jobs, n.start(t.Context()))
+		}
+		for _, job := range jobs {
+			if err := job.Wait(); err != nil {
+				t.Fatal(err)
+			}
+			n.pool.Put(job)
+		}
+		synctest.Wait()
+		n.latency = timeout
+
+		ctx, cancel := context.WithTimeout(t.Context(), reminderAge/2)
+		defer cancel()
+		start := time.Now()
+		job := n.start(ctx)
+		if err := job.Wait(); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) > 2*reminderAge {
+			t.Errorf("got %v after %v", err, time.Since(start))
+		}
+		if !job.watchesLater {
+			t.Error("the job needed no reminder")
+		}
+	})
+}
+
+func TestALateAnswerEndsAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const latency = 10 * timeout
+		n := startNode(t, latency)
+		for range failuresToOpen {
+			if _, err := n.call(t.Context()); err == nil || errors.Is(err, ErrOverloaded) {
+				t.Fatalf("a silent node gave %v", err)
+			}
+		}
+		synctest.Wait()
+		if !n.queue.Stats().Down {
+			t.Fatal("the breaker is closed")
+		}
+		time.Sleep(latency - failuresToOpen*timeout) // until the first trip's answer; no probe has one yet
+		synctest.Wait()
+		if n.queue.Stats().Down {
+			t.Error("the breaker is still open")
+		}
+	})
+}
+
+func TestOnlyADrainedQueueRetires(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, time.Millisecond)
+		job := n.start(t.Context())
+		if n.queue.Retire() {
+			t.Error("a queue with a job retired")
+		}
+		if err := job.Wait(); err != nil {
+			t.Fatal(err)
+		}
+		synctest.Wait()
+		if !n.queue.Retire() || n.queue.Start(n.pool.Get(t.Context(), script.Take)) {
+			t.Error("a drained queue didn't retire, or took a job afterwards")
+		}
+	})
+}

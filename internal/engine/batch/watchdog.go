@@ -14,18 +14,11 @@ const (
 	longestCheckInterval  = 100 * time.Millisecond
 )
 
-// A watchdog is a queue's one timer. It ends overdue jobs and trips, so that no call needs a timer of
-// its own, and it starts the breaker's probes.
+// A watchdog ends overdue jobs and trips, so that no call needs a timer of its own. It also starts the
+// canaries and the breaker's probes.
 type watchdog struct {
-	timer     *time.Timer
-	armed     bool
+	timer
 	lastCalls uint64
-}
-
-func (w *watchdog) disarm() {
-	if w.armed && w.timer.Stop() {
-		w.armed = false
-	}
 }
 
 func (q *Queue) checkInterval() time.Duration {
@@ -34,16 +27,7 @@ func (q *Queue) checkInterval() time.Duration {
 
 func (q *Queue) arm() {
 	if !q.watch.armed {
-		q.schedule(q.checkInterval())
-	}
-}
-
-func (q *Queue) schedule(after time.Duration) {
-	q.watch.armed = true
-	if q.watch.timer == nil {
-		q.watch.timer = time.AfterFunc(after, q.checkTimeouts)
-	} else {
-		q.watch.timer.Reset(after)
+		q.watch.set(q.checkInterval(), q.checkTimeouts)
 	}
 }
 
@@ -51,13 +35,13 @@ func (q *Queue) checkTimeouts() {
 	q.mu.Lock()
 	now := clock()
 	next := now + q.checkInterval()
-	if q.probing() || slices.ContainsFunc(q.busy, func(w *worker) bool { return len(w.jobs) > 0 }) {
+	if q.probing() || slices.ContainsFunc(q.busy, (*worker).hasBatch) {
 		q.startCanary(now)
 	}
 
 	var change change
 	for _, w := range slices.Clone(q.busy) {
-		if len(w.jobs) == 0 {
+		if !w.hasBatch() {
 			continue
 		}
 		_, due := q.expire(w.jobs, w, now)
@@ -74,14 +58,14 @@ func (q *Queue) checkTimeouts() {
 	q.advance(q.head + expired)
 	next = min(next, due)
 
-	slow := q.queued() > 0 && now-(q.line[q.head].deadline-q.Timeout) >= q.checkInterval()/2
+	slow := q.queued() > 0 && q.waited(q.line[q.head], now) >= q.checkInterval()/2
 	woken := q.addWorker(slow)
 	q.probeIfDue(now)
 
 	inUse := q.stats.Calls != q.watch.lastCalls || q.probing()
 	q.watch.lastCalls, q.watch.armed = q.stats.Calls, false
 	if len(q.busy) > 0 || inUse && !q.closed {
-		q.schedule(max(next-now, shortestCheckInterval))
+		q.watch.set(max(next-now, shortestCheckInterval), q.checkTimeouts)
 	} else {
 		q.stopIdleWorkers()
 	}

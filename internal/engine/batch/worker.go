@@ -39,6 +39,8 @@ type worker struct {
 	timedOut  bool          // another worker has taken its place
 }
 
+func (w *worker) hasBatch() bool { return len(w.jobs) > 0 }
+
 func (w *worker) wake() {
 	if w != nil {
 		w.signal <- struct{}{}
@@ -47,9 +49,9 @@ func (w *worker) wake() {
 
 func (w *worker) run() {
 	for range w.signal {
-		for woken := true; ; woken = false {
+		for {
 			w.queue.gather()
-			taken, stop := w.takeBatch(woken)
+			taken, stop := w.takeBatch()
 			if stop {
 				return
 			}
@@ -62,16 +64,13 @@ func (w *worker) run() {
 }
 
 // takeBatch takes the next batch. If there is none, the worker becomes idle or has to stop.
-func (w *worker) takeBatch(woken bool) (taken, stop bool) {
+func (w *worker) takeBatch() (taken, stop bool) {
 	q := w.queue
 	q.mu.Lock()
-	if woken {
-		q.waking = false
-	}
 	if !w.timedOut {
 		w.jobs = q.take(w.jobs[:0])
 	}
-	if w.timedOut || len(w.jobs) == 0 {
+	if w.timedOut || !w.hasBatch() {
 		q.removeBusy(w)
 		if stop = w.timedOut || q.closed; !stop {
 			q.idle = append(q.idle, w)
@@ -112,6 +111,7 @@ func (w *worker) complete(tripErr error) (again bool) {
 	q.mu.Lock()
 	now := clock()
 	late := w.timedOut || now-w.sentAt >= q.Timeout
+	q.reminder.enabled = tripErr == nil && len(w.jobs) >= fastBatch && q.waited(w.jobs[0], now) < reminderAge
 	w.separateRetries(!late && !q.closed)
 
 	var change change
@@ -123,11 +123,11 @@ func (w *worker) complete(tripErr error) (again bool) {
 		if late || q.starved(now) {
 			instead = q.timeoutError(w, now)
 		}
-		if len(w.jobs) == 0 && !w.timedOut {
+		if !w.hasBatch() && !w.timedOut {
 			change = q.tripFailed(cmp.Or(instead, tripErr), w.tag, now)
 		}
 	}
-	again = len(w.jobs) > 0
+	again = w.hasBatch()
 	q.mu.Unlock()
 	q.log(change)
 
