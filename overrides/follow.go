@@ -194,7 +194,7 @@ func (s *Store) apply(t *table, p page) *table {
 		if o.Until.IsZero() {
 			ends = s.clock.recent.Load() + century.Microseconds()
 		}
-		t = t.put(entry{key: o.Key, limit: o.Limit, ends: ends, n: o.N, max: o.Max, ban: o.Ban, source: &o})
+		t = t.put(newEntry(&o, ends))
 	}
 	if unreadable > 0 {
 		s.logger.Warn("redislimit: ignoring overrides that this release can't read", "count", unreadable)

@@ -4,6 +4,7 @@ import (
 	"hash/maphash"
 	"iter"
 	"sync/atomic"
+	"unique"
 )
 
 const minBuckets = 64
@@ -20,16 +21,33 @@ type table struct {
 	size    int // for the writer only
 }
 
-// An entry repeats the fields of its source that a call needs, to spare it a cache miss.
+// An entry repeats what a call needs of its source, to spare the call cache misses.
 type entry struct {
 	hash   uint64
 	next   *entry
-	key    string
-	limit  string
-	ends   int64 // µs since 1970, by Redis's clock
+	limit  string // interned
+	ends   int64  // µs since 1970, by Redis's clock
 	n, max int64
 	ban    bool
-	source *Override
+
+	keyLength uint8
+	shortKey  [46]byte // the key, if it fits
+	source    *Override
+}
+
+func newEntry(o *Override, ends int64) entry {
+	e := entry{limit: unique.Make(o.Limit).Value(), ends: ends, n: o.N, max: o.Max, ban: o.Ban, source: o}
+	if len(o.Key) <= len(e.shortKey) {
+		e.keyLength = uint8(copy(e.shortKey[:], o.Key))
+	}
+	return e
+}
+
+func (e *entry) hasKey(key string) bool {
+	if e.keyLength > 0 {
+		return string(e.shortKey[:e.keyLength]) == key
+	}
+	return e.source.Key == key
 }
 
 func newTable(buckets int) *table {
@@ -47,7 +65,7 @@ func (t *table) of(key string) iter.Seq[*entry] {
 		for name, concealed := key, false; ; name, concealed = Conceal(key), true {
 			bucket, hash := t.bucket(name)
 			for e := bucket.Load(); e != nil; e = e.next {
-				if e.hash == hash && e.key == name && !yield(e) {
+				if e.hash == hash && e.hasKey(name) && !yield(e) {
 					return
 				}
 			}
@@ -78,10 +96,10 @@ func (t *table) put(e entry) *table {
 		}
 		t = larger
 	}
-	bucket, hash := t.bucket(e.key)
-	e.hash, e.next = hash, t.without(bucket.Load(), e.key, e.limit)
+	bucket, hash := t.bucket(e.source.Key)
+	e.hash, e.next = hash, t.without(bucket.Load(), e.source.Key, e.limit)
 	bucket.Store(&e)
-	t.hints.add(e.key)
+	t.hints.add(e.source.Key)
 	t.size++
 	return t
 }
@@ -96,7 +114,7 @@ func (t *table) without(chain *entry, key, limit string) *entry {
 	if chain == nil {
 		return nil
 	}
-	if chain.key == key && chain.limit == limit {
+	if chain.hasKey(key) && chain.limit == limit {
 		t.size--
 		return chain.next
 	}

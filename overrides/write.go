@@ -83,7 +83,7 @@ func (s *Store) check(ctx context.Context, list []Override) error {
 func (s *Store) countWith(list []Override) int {
 	ids := map[[2]string]bool{}
 	for e := range s.inForce(s.table.Load().all) {
-		ids[[2]string{e.key, e.limit}] = true
+		ids[[2]string{e.source.Key, e.limit}] = true
 	}
 	for _, o := range list {
 		ids[[2]string{storedKey(o.Key), o.Limit}] = true
