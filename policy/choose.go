@@ -106,7 +106,7 @@ func (u *Use) request(from *sender) (redislimit.Request, error) {
 	if !ok && (u.Source == SourceIdentity || len(u.Plans) > 0) {
 		err = unknownPlan(from.identity.Plan)
 	}
-	return newRequest(key, u.pick(entry, plan), u.Cost), err
+	return newRequest(key, u.pick(key, entry, plan), u.Cost), err
 }
 
 // keyOf returns the key that u counts a sender against, or "" to pass it over.

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,6 +18,9 @@ import (
 var ErrUnknownPlan = errors.New("policy: unknown plan")
 
 // A Definition is an entry of the file's limits.
+//
+// The key of a fair_share limit is a member, and its pool's key is [GlobalKey].
+// Its Plans and Overrides hold weights, beside a stand-in for the member.
 type Definition struct {
 	// Limit applies to every key that has no override or plan.
 	Limit redislimit.Limit
@@ -38,6 +42,7 @@ type Definition struct {
 	aliases      map[string]string // from a key as the file writes it to its key in Overrides
 	sources      sourceSet         // where the routes get this limit's keys
 	holdsPermits bool
+	weight       int // of a FairShare's members, unless a plan or an override has another
 }
 
 // HoldsPermits reports whether the limit, or one of its overrides, is a
@@ -51,6 +56,7 @@ func (d *Definition) canRefuse() bool {
 
 // For returns the limit as it applies to key, the string that the limiter will
 // be given: the key's override, Unlimited if the key is exempt, or else Limit.
+// A FairShare has key as its member.
 func (d *Definition) For(key string) redislimit.Limit { return d.forKey(key, "") }
 
 // ForPlan is [Definition.For] for a key that is on a plan. Its error wraps
@@ -91,7 +97,7 @@ func (d *Definition) forKey(key, plan string) redislimit.Limit {
 	if d.IsExempt(key) {
 		return redislimit.Unlimited(d.Limit.Name())
 	}
-	return d.pick(d.unalias(key), plan)
+	return d.pick(key, d.unalias(key), plan)
 }
 
 // unalias finds a key's entry in Overrides even if it is there under a hash. So
@@ -104,18 +110,29 @@ func (d *Definition) unalias(key string) string {
 	return key
 }
 
-// pick takes a key of Overrides, and a plan's name as it was declared.
-func (d *Definition) pick(key, plan string) redislimit.Limit {
-	if limit, ok := d.Overrides[key]; ok {
-		return limit
+// pick returns key's limit, given its entry in Overrides and its plan's name as
+// it was declared.
+func (d *Definition) pick(key, entry, plan string) redislimit.Limit {
+	limit, ok := d.Overrides[entry]
+	if !ok {
+		limit, ok = d.Plans[plan]
 	}
-	if limit, ok := d.Plans[plan]; ok {
-		return limit
+	if !ok {
+		limit = d.Limit
 	}
-	return d.Limit
+	if isPool(limit) {
+		_, weight := limit.Member()
+		return limit.For(key, cmp.Or(weight, d.weight))
+	}
+	return limit
 }
 
+func isPool(limit redislimit.Limit) bool { return limit.Algorithm() == redislimit.AlgorithmFairShare }
+
 func newRequest(key string, limit redislimit.Limit, cost int64) redislimit.Request {
+	if isPool(limit) {
+		key = GlobalKey
+	}
 	return redislimit.Request{Key: key, Limit: limit, Cost: cost}
 }
 

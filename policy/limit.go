@@ -23,6 +23,7 @@ var algorithmFields = map[redislimit.Algorithm][]string{
 	redislimit.AlgorithmSlidingWindow: {"rate", "precision"},
 	redislimit.AlgorithmTokenBucket:   {"rate", "burst"},
 	redislimit.AlgorithmLeakyBucket:   {"rate", "capacity"},
+	redislimit.AlgorithmFairShare:     {"rate", "burst", "weight"},
 	redislimit.AlgorithmQuota:         {"rate", "zone", "reset_day"},
 	redislimit.AlgorithmConcurrency:   {"max", "ttl"},
 	redislimit.AlgorithmUnlimited:     {},
@@ -31,7 +32,7 @@ var algorithmFields = map[redislimit.Algorithm][]string{
 var (
 	parseAlgorithm = oneOf(slices.Sorted(maps.Keys(algorithmFields))...)
 
-	numberFields   = []string{"rate", "burst", "capacity", "precision", "from_first_request", "zone", "reset_day", "max", "ttl"}
+	numberFields   = []string{"rate", "burst", "capacity", "precision", "from_first_request", "zone", "reset_day", "max", "ttl", "weight"}
 	modifierFields = []string{"penalty", "shadow", "on_failure"}
 	overrideFields = slices.Concat([]string{"algorithm"}, numberFields, modifierFields)
 	limitFields    = slices.Concat(overrideFields, []string{"exempt", "overrides"})
@@ -63,6 +64,7 @@ func (p *parser) limit(name string, line int, f fields, what string) Definition 
 
 	p.warnOfCapitalM(f)
 	def := Definition{Limit: p.construct(name, algorithm, f)}
+	def.weight = field(&p.document, f, "weight", 1, parseWeight)
 	if field(&p.document, f, "from_first_request", false, parseBool) {
 		def.Limit = def.Limit.FromFirstRequest()
 	}
@@ -129,6 +131,8 @@ func (p *parser) construct(name string, algorithm redislimit.Algorithm, f fields
 		return redislimit.SlidingWindow(name, n, per, field(d, f, "precision", defaultPrecision(per), duration.Parse))
 	case redislimit.AlgorithmTokenBucket:
 		return redislimit.TokenBucket(name, n, per, field(d, f, "burst", max(n, 1), parseCount))
+	case redislimit.AlgorithmFairShare:
+		return redislimit.FairShare(name, n, per, field(d, f, "burst", max(n, 1), parseCount))
 	default:
 		return redislimit.LeakyBucket(name, n, per, field(d, f, "capacity", max(n, 1), parseCount))
 	}

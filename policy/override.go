@@ -66,10 +66,17 @@ func (d *Definition) fileKey(text string) (string, error) {
 // def's. The limit is invalid after a mistake.
 func (p *parser) variant(def *Definition, line int, f fields, what, kind string) redislimit.Limit {
 	declared := p.declared[def]
-	keepsSize := !f.has("burst") && !f.has("capacity")
-	limit := p.limit(def.Limit.Name(), line, inherit(f, declared.fields), what).Limit
+	keepsRate, keepsSize := !f.has("rate"), !f.has("burst") && !f.has("capacity")
+	own := p.limit(def.Limit.Name(), line, inherit(f, declared.fields), what)
+	limit := own.Limit
 	if limit.Validate() != nil {
 		return limit
+	}
+	if isPool(limit) {
+		if !isPool(def.Limit) || !keepsRate || !keepsSize {
+			p.fail(line, "%s cannot have a fair_share rate or burst of its own, since all members share one pool: give it a weight", what)
+		}
+		return limit.For(kind, own.weight) // The real member is known only when a call comes.
 	}
 	if !fits(declared.highestCost, limit) {
 		p.fail(line, "a route's cost of %d can never fit in this %s", declared.highestCost, kind)

@@ -51,6 +51,7 @@ func TestLimits(t *testing.T) {
 		"algorithm: token_bucket, rate: 10/s":                          redislimit.TokenBucket("x", 10, second, 10),
 		"algorithm: token_bucket, rate: 0/s":                           redislimit.TokenBucket("x", 0, second, 1),
 		"algorithm: leaky_bucket, rate: 10/500ms, capacity: 3":         redislimit.LeakyBucket("x", 10, second/2, 3),
+		"algorithm: fair_share, rate: 10/s, burst: 40":                 redislimit.FairShare("x", 10, second, 40),
 		"algorithm: quota, rate: 9/day":                                redislimit.Quota("x", 9, redislimit.Daily, time.UTC),
 		"algorithm: quota, rate: 9/week, zone: utc":                    redislimit.Quota("x", 9, redislimit.Weekly, time.UTC),
 		"algorithm: quota, rate: 9/month":                              redislimit.Quota("x", 9, redislimit.Monthly, time.UTC),

@@ -13,7 +13,7 @@ const maxPlanName = 64
 
 // planFields leave out all that names a key's state in Redis, apart from the
 // algorithm and the rate's period, which are checked.
-var planFields = []string{"algorithm", "rate", "burst", "capacity", "max"}
+var planFields = []string{"algorithm", "rate", "burst", "capacity", "max", "weight"}
 
 // plan reads an entry of plans, which maps names of limits to their numbers.
 func (p *parser) plan(plan entry) {

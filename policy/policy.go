@@ -86,7 +86,8 @@ func (r *Rules) Limit(name string) (redislimit.Limit, bool) {
 
 // LimitFor returns the limit of this name as it applies to key, the string that
 // the limiter will be given: the key's override, Unlimited if the key is
-// exempt, or else the limit itself. For plans, see [Definition.Request].
+// exempt, or else the limit itself. For plans and fair shares, see
+// [Definition.Request].
 func (r *Rules) LimitFor(name, key string) (redislimit.Limit, bool) {
 	def, ok := r.Definition(name)
 	if !ok {

@@ -118,6 +118,9 @@ func (p *parser) uses(e entry) []Use {
 		}) {
 			p.fail(n.Line, "the route uses limit %q twice with the same key: give it a cost instead", use.Limit.Name())
 		}
+		if isPool(use.Limit) && slices.ContainsFunc(uses, func(u Use) bool { return u.Definition == use.Definition }) {
+			p.fail(n.Line, "the route uses limit %q twice, and a request can be only one member of a fair_share", use.Limit.Name())
+		}
 		uses = append(uses, use)
 	}
 
@@ -165,6 +168,8 @@ func (p *parser) use(n *yaml.Node) (Use, bool) {
 	switch {
 	case use.Missing != "" && use.Source != SourceHeader && use.Source != SourceIdentity:
 		p.fail(f["missing"].line, "missing applies only to a key from a header or an identity")
+	case use.Source == SourceGlobal && isPool(use.Limit):
+		p.fail(f["key"].line, "the key of a fair_share is the member, so it cannot be global: use identity")
 	case use.Cost == 0:
 		p.fail(f["cost"].line, "cost must be at least 1")
 	case !fits(use.Cost, use.Limit):

@@ -116,6 +116,14 @@ func parseDayOfMonth(text string) (int, error) {
 	return day, nil
 }
 
+func parseWeight(text string) (int, error) {
+	weight, err := parseCount(text)
+	if err != nil || weight < 1 || weight > 1000 {
+		return 0, fmt.Errorf("%q is not a whole number from 1 to 1000", text)
+	}
+	return int(weight), nil
+}
+
 // A failure is a failure mode, with the words for it. Its zero value leaves the
 // choice to the limiter.
 type failure struct {

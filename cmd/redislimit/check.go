@@ -93,12 +93,12 @@ func explain(rules *policy.Rules) explanation {
 	}
 	e.IdentityHeader, e.PlanHeader = rules.IdentityHeaders()
 	for _, def := range rules.Definitions() {
-		limit := explainedLimit{Name: def.Limit.Name(), Algorithm: def.Limit.Algorithm(), Meaning: meaning(def.Limit), OnFailure: def.OnFailure, Exempt: def.Exempt}
+		limit := explainedLimit{Name: def.Limit.Name(), Algorithm: def.Limit.Algorithm(), Meaning: meaningWithWeight(def.For("")), OnFailure: def.OnFailure, Exempt: def.Exempt}
 		for _, plan := range slices.Sorted(maps.Keys(def.Plans)) {
-			limit.Plans = append(limit.Plans, explainedPlan{plan, meaning(def.Plans[plan])})
+			limit.Plans = append(limit.Plans, explainedPlan{plan, meaningWithWeight(def.Plans[plan])})
 		}
 		for _, key := range slices.Sorted(maps.Keys(def.Overrides)) {
-			limit.Overrides = append(limit.Overrides, explainedOverride{def.Spell(key), meaning(def.Overrides[key])})
+			limit.Overrides = append(limit.Overrides, explainedOverride{def.Spell(key), meaningWithWeight(def.Overrides[key])})
 		}
 		e.Limits = append(e.Limits, limit)
 	}
@@ -114,6 +114,13 @@ func explain(rules *policy.Rules) explanation {
 
 func meaning(limit redislimit.Limit) string {
 	return strings.TrimPrefix(limit.String(), limit.Name()+": ")
+}
+
+func meaningWithWeight(limit redislimit.Limit) string {
+	if _, weight := limit.Member(); weight > 0 {
+		return fmt.Sprintf("%s, weight %d", meaning(limit), weight)
+	}
+	return meaning(limit)
 }
 
 // A longer route gets a line of its own, or every row would be padded to its width.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/policy"
 )
 
@@ -33,6 +34,9 @@ func notes(rules *policy.Rules) []string {
 		name, by := def.Limit.Name(), sources[def]
 		if len(by) == 0 {
 			note("No route uses limit %q. Only code that looks it up applies it.", name)
+		}
+		if by[policy.SourceHeader] && def.Limit.Algorithm() == redislimit.AlgorithmFairShare {
+			note("Limit %q takes its members from a header, which clients can make up, and each new value gets a share. Use key: identity.", name)
 		}
 		if by[policy.SourceGlobal] && len(def.Plans) > 0 {
 			note("Limit %q has one count for all clients, and plans change it. What one plan's clients use is then missing for the others.", name)

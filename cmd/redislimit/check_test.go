@@ -61,6 +61,18 @@ routes:
 	}
 }
 
+func TestCheckExplainsAFairShare(t *testing.T) {
+	const rules = `limits: {gpu: {algorithm: fair_share, rate: 9/s}}
+plans: {pro: {gpu: {weight: 4}}}
+routes: {match: /, use: {limit: gpu, key: identity}}`
+	s := newShell(t, rules)
+	wantText(t, s.run(exitOK, "check"), "gpu 9/1s, burst 9 (fair share), weight 1", "on plan pro: 9/1s, burst 9 (fair share), weight 4")
+	if notes := runJSON[explanation](s, exitOK, "check").Notes; len(notes) > 0 {
+		t.Errorf("got the notes %q", notes)
+	}
+	wantText(t, newShell(t, strings.Replace(rules, "identity", "header:X-Tenant", 1)).run(exitOK, "check"), "which clients can make up")
+}
+
 func TestCheckTakesMemoryInProportionToTheFile(t *testing.T) {
 	for _, long := range []string{strings.Repeat("x", 900_000), strings.Repeat("x/", 450_000)} {
 		var text strings.Builder

@@ -45,7 +45,8 @@ func (a *app) serveCommand() *cobra.Command {
 		Short: "Answer a gateway's forward-auth requests",
 		Long: `Answer a gateway's forward-auth requests with 200 or 429, so that it can limit any
 back end. The gateway must be in trusted_proxies, and send X-Forwarded-Method,
-X-Forwarded-Uri and X-Forwarded-For. The rules reload when their file changes.
+X-Forwarded-Uri and X-Forwarded-For. The rules reload when their file changes,
+and overrides and bans apply as soon as they are set.
 
   /healthz   200 while the process runs
   /readyz    200 while Redis takes writes
@@ -84,7 +85,7 @@ func (a *app) serve(ctx context.Context, listen string) error {
 	}
 	warnOfRules(logger, watcher.Rules())
 
-	registry := newRegistry(watcher)
+	registry := prometheus.NewRegistry()
 	metrics, err := promlimit.New(registry)
 	if err != nil {
 		return err
@@ -94,6 +95,12 @@ func (a *app) serve(ctx context.Context, listen string) error {
 		return err
 	}
 	defer conn.close()
+	registry.MustRegister(
+		staleGauge("redislimit_rules_stale", "1 while the rules file is rejected and older rules are in force.", watcher.Err),
+		staleGauge("redislimit_overrides_stale", "1 while overrides and bans cannot be read from Redis.", conn.store.Err),
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
 
 	limit := watcher.Middleware(conn.Limiter, httplimit.WithLogger(logger))
 	admit := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
@@ -128,19 +135,14 @@ func warnOfRules(logger *slog.Logger, rules *policy.Rules) {
 	}
 }
 
-func newRegistry(watcher *policy.Watcher) *prometheus.Registry {
-	stale := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "redislimit_rules_stale",
-		Help: "1 while the rules file is rejected and older rules are in force.",
-	}, func() float64 {
-		if watcher.Err() != nil {
+// staleGauge is 1 while cause returns an error.
+func staleGauge(name, help string, cause func() error) prometheus.Collector {
+	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
+		if cause() != nil {
 			return 1
 		}
 		return 0
 	})
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(stale, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return registry
 }
 
 // endpoints doesn't use a ServeMux, which would redirect an unclean path.

@@ -27,7 +27,7 @@ func TestServe(t *testing.T) {
 	}
 	wantStatus(t, svc.get("/healthz"), 200)
 	wantStatus(t, svc.get("/readyz"), 200)
-	wantText(t, svc.get("/metrics").body, `limit="login",outcome="blocked"} 4`, "redislimit_rules_stale 0")
+	wantText(t, svc.get("/metrics").body, `limit="login",outcome="blocked"} 4`, "redislimit_rules_stale 0", "redislimit_overrides_stale 0")
 }
 
 func TestServeMatchesTheForwardedHost(t *testing.T) {
@@ -84,6 +84,7 @@ func TestServeWithoutRedis(t *testing.T) {
 	wantStatus(t, svc.ask("POST /login", client), 200)
 	wantStatus(t, svc.get("/healthz"), 200)
 	wantStatus(t, svc.get("/readyz"), 503)
+	wantText(t, svc.get("/metrics").body, "redislimit_overrides_stale 1")
 
 	link.Heal()
 	eventually(t, "recovery", func() bool { return svc.get("/readyz").status == 200 && svc.ask("GET /", client).status == 200 })
@@ -131,6 +132,23 @@ routes: {match: /, use: {limit: api, key: identity}}
 	wantLeft("9", "X-User", "ann", "X-Plan", "pro")
 	wantLeft("8", "X-User", "bob")
 	wantText(t, svc.log.String(), "the rules name no identity header")
+}
+
+func TestServeSharesAPoolAmongIdentities(t *testing.T) {
+	s := newShell(t, `trusted_proxies: [127.0.0.1]
+identity: {header: X-User}
+limits: {gpu: {algorithm: fair_share, rate: 1/d, burst: 8, exempt: [monitor]}}
+routes: {match: /, use: {limit: gpu, key: identity}}
+`).on(sharedRedis(t))
+	s.run(exitOK, "ban", "eve")
+	s.run(exitOK, "ban", "monitor")
+	svc := s.serve()
+	for range 8 {
+		svc.ask("GET /", client, "X-User", "hog")
+	}
+	for user, want := range map[string]int{"hog": 429, "ann": 200, "eve": 429, "monitor": 200} {
+		wantStatus(t, svc.ask("GET /", client, "X-User", user), want)
+	}
 }
 
 func TestServeFinishesRequestsBeforeItStops(t *testing.T) {
