@@ -89,6 +89,17 @@ routes: [{match: /, use: [{limit: api, key: "header:X-Api-Key", missing: refuse}
 	}
 }
 
+func TestAFairShareReportsItsMembers(t *testing.T) {
+	const rules = `
+limits: {pool: {algorithm: fair_share, rate: 10/s, burst: 10}}
+routes: [{match: /, use: [{limit: pool, key: identity}]}]`
+	r := replayJSON(t, rules, "identity=user_id",
+		strings.Repeat(caddyLine("10.0.0.1", "/", "", `,"user_id":"hog"`), 20), caddyLine("10.0.0.1", "/", "", `,"user_id":"ann"`))
+	if want := "hog pool 15"; refusals(r) != want {
+		t.Errorf("refused %s, want %s", refusals(r), want)
+	}
+}
+
 func TestIdentitiesAndPlans(t *testing.T) {
 	const rules = `
 limits: {api: {algorithm: fixed_window, rate: 2/m}}

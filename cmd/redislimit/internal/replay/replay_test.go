@@ -117,6 +117,22 @@ func TestGlobalLimitIsSharedByAllClients(t *testing.T) {
 	}
 }
 
+func TestAFairShareIsOnePoolForAllAddresses(t *testing.T) {
+	rules := parse(t, `
+limits:
+  guest: {algorithm: fixed_window, rate: 1000/m}
+  pool:  {algorithm: fair_share, rate: 10/s, burst: 10}
+routes: [{match: /, use: [{limit: guest, key: ip}, {limit: pool, key: ip}]}]`)
+	var log strings.Builder
+	for i := range 50 {
+		log.WriteString(line(fmt.Sprint("10.0.0.", i), 0, "GET /"))
+	}
+	r, err := Run(t.Context(), rules, strings.NewReader(log.String()), accesslog.Fields{}, func(int) {})
+	if err != nil || r.Admitted != 10 || len(r.Clients) != 40 || r.Clients[0].Client != "10.0.0.10" {
+		t.Errorf("got %+v, %v; want 10 admitted, and 40 addresses refused", r, err)
+	}
+}
+
 func TestSaysWhatItSkips(t *testing.T) {
 	r := replay(t, line("203.0.113.9", 0, "GET /api"), line("203.0.113.9", 0, "GET /api"))
 	want := []Skip{
