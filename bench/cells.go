@@ -26,6 +26,7 @@ const (
 	window      = redislimit.AlgorithmSlidingWindow
 	leaky       = redislimit.AlgorithmLeakyBucket
 	quota       = redislimit.AlgorithmQuota
+	fairShare   = redislimit.AlgorithmFairShare
 	concurrency = redislimit.AlgorithmConcurrency
 
 	// roomy is an n that even a hot key doesn't use up.
@@ -102,6 +103,8 @@ var cells = []cell{
 	{"algorithm/window", speed, load{algorithm: window}, mainCase, "≥ 0.5"},
 	{"algorithm/leaky", speed, load{algorithm: leaky}, mainCase, ""},
 	{"algorithm/quota", speed, load{algorithm: quota}, mainCase, ""},
+	{"fair-share/100000-members", speed, load{algorithm: fairShare, call: allowMember, n: roomy}, mainCase, "≥ 0.5"},
+	{"fair-share/20-members", speed, load{algorithm: fairShare, call: allowMember, n: roomy, keys: 20}, &load{n: roomy, keys: 20}, "≥ 0.5"},
 
 	// Calls.
 	{"mixed-costs/bucket", speed, load{call: allowMixed}, nil, ""},

@@ -73,6 +73,7 @@ const (
 	allowMixed          // AllowN, with costs of 1 to 5
 	allowUpTo           // with the same costs
 	allowPerTenant      // Allow, with a different n for each key
+	allowMember         // Allow on one pool, with the key as its member
 	allowAllNested      // a user's limit, its tenant's and a global one
 	allowAllOneKey      // three limits of one user
 	allowAllQuota       // one user's limit and monthly quota

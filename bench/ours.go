@@ -111,6 +111,8 @@ func (l *load) plainLimit(name string, n int64) redislimit.Limit {
 		return redislimit.LeakyBucket(name, n, l.per, n)
 	case quota:
 		return redislimit.Quota(name, n, redislimit.Monthly, time.UTC)
+	case fairShare:
+		return redislimit.FairShare(name, n, l.per, n)
 	case concurrency:
 		return redislimit.Concurrency(name, n, time.Minute)
 	default:
@@ -134,6 +136,9 @@ func ourCall(limiter *redislimit.Limiter, l load) action {
 		},
 		allowPerTenant: func(ctx context.Context, t turn) (bool, error) {
 			return allowed(limiter.Allow(ctx, t.key, l.limit("api", l.tenantN(t))))
+		},
+		allowMember: func(ctx context.Context, t turn) (bool, error) {
+			return allowed(limiter.Allow(ctx, t.everyone(), limit.For(t.key, 1)))
 		},
 		allowAllNested: func(ctx context.Context, t turn) (bool, error) {
 			return allowed(limiter.AllowAll(ctx,

@@ -66,16 +66,24 @@ func (r *Redis) checkOneKeyspace(ctx context.Context, client redis.UniversalClie
 	if remove.Val() != int64(1) {
 		return unproven // the marker wasn't there throughout
 	}
-	result := safe
+	found, failed := 0, 0
 	for _, read := range reads {
-		if errors.Is(read.Err(), redis.Nil) || isCrossSlot(read.Err()) {
-			return unsafeForGood
-		}
-		if read.Val() != value {
-			result = unproven
+		switch err := read.Err(); {
+		case read.Val() == value:
+			found++
+		case errors.Is(err, redis.Nil) || isCrossSlot(err):
+			return sharded
+		case isStrangeReply(err):
+			failed++
 		}
 	}
-	return result
+	switch {
+	case found == readers:
+		return safe
+	case found > 0 && failed > 0: // as from a proxy with a shard down
+		return sharded
+	}
+	return unproven
 }
 
 // checkUndeclaredKeys finds out whether a Cluster node lets a script use an undeclared key of its own, and
@@ -84,7 +92,7 @@ func (r *Redis) checkUndeclaredKeys(ctx context.Context, shard *redis.Client) ve
 	own, hasOwn := findTag(r.topology, func(s *redis.Client) bool { return s == shard })
 	foreign, hasForeign := findTag(r.topology, func(s *redis.Client) bool { return s != shard && s != nil })
 	if !hasOwn || !hasForeign {
-		return unsafeNow
+		return unsafe
 	}
 	cmd := redis.NewCmd(ctx, "eval", tryUndeclared, 0, r.checkKey(own), r.checkKey(foreign))
 	_ = r.bounded(shard).Process(ctx, once{cmd}) // cmd holds the error
@@ -97,7 +105,7 @@ func (r *Redis) checkUndeclaredKeys(ctx context.Context, shard *redis.Client) ve
 		return unproven
 	}
 	if r.config.UndeclaredKeys == nil && !migratesSafely(version) {
-		return unsafeNow
+		return unsafe
 	}
 	return safe
 }

@@ -50,6 +50,9 @@ func isRefusal(err error) bool {
 	return hasAnyPrefix(err, passingRefusals...) || hasAnyPrefix(err, lastingRefusals...)
 }
 
+// isStrangeReply reports whether err came from the server, and is none of Redis's refusals.
+func isStrangeReply(err error) bool { return errors.As(err, new(redis.Error)) && !isRefusal(err) }
+
 func isNoScript(err error) bool {
 	return errors.Is(err, redis.ErrNoScript) || hasAnyPrefix(err, "NOSCRIPT")
 }

@@ -22,8 +22,8 @@ type verdict int
 const (
 	unproven verdict = iota // the check failed
 	safe
-	unsafeNow
-	unsafeForGood // the keys are sharded, and a later check that missed a small shard must not undo that
+	unsafe
+	sharded // final, since a later check could miss a small shard
 )
 
 // Evidence is the last verdict on a server. Checks run in the background, and only while they are needed.
@@ -49,6 +49,14 @@ func (e *evidence) holds() bool {
 	return holds
 }
 
+// isSharded reports whether keys have been seen to live on different servers.
+func (e *evidence) isSharded() bool {
+	e.consult()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.verdict == sharded
+}
+
 // await is holds, after waiting up to half the timeout for a check that is likely to say yes.
 func (e *evidence) await() bool {
 	holds, checking := e.consult()
@@ -67,14 +75,14 @@ func (e *evidence) consult() (holds bool, checking <-chan struct{}) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	age := time.Since(e.checkedAt)
-	due := e.verdict != unsafeForGood && age > recheckAfter || e.verdict == unproven && age > retryCheckAfter
+	due := e.verdict != sharded && age > recheckAfter || e.verdict == unproven && age > retryCheckAfter
 	if due && e.checking == nil {
 		done, recheck := make(chan struct{}), e.wasSafe
 		if e.backend.spawn(func() { e.runCheck(recheck, done) }) {
 			e.checking = done
 		}
 	}
-	if e.verdict == unsafeNow {
+	if e.verdict == unsafe {
 		return false, nil
 	}
 	return e.verdict == safe && age < 2*recheckAfter, e.checking
@@ -94,7 +102,7 @@ func (e *evidence) runCheck(recheck bool, done chan struct{}) {
 func (e *evidence) record(v verdict) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.verdict != unsafeForGood {
+	if e.verdict != sharded {
 		e.verdict, e.checkedAt, e.wasSafe = v, time.Now(), e.wasSafe || v == safe
 	}
 }

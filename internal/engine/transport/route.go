@@ -70,6 +70,12 @@ func (via *route) shares(ops []*script.Op) bool {
 	return several && via.sharing.holds()
 }
 
+// isShardingProxy reports whether the route has been seen to lead to several servers. If that isn't known,
+// it starts to find out.
+func (via *route) isShardingProxy() bool {
+	return via.sharing != nil && !via.clusterNode && via.sharing.isSharded()
+}
+
 func spansTags(op *script.Op) bool {
 	for i := 1; i < len(op.Parts); i++ {
 		if op.Parts[i].Tag != op.Parts[0].Tag {

@@ -97,9 +97,9 @@ func (t *trip) run(ctx context.Context, commands []*command) {
 // own reply or error afterwards.
 func (t *trip) process(ctx context.Context, commands []*command, loaders int) {
 	var err error
-	switch len(commands) {
-	case 0:
-	case 1:
+	switch {
+	case len(commands) == 0:
+	case len(commands) == 1 && !poolIsTaken(t.client):
 		err = t.client.Process(ctx, commands[0].prepare(ctx, loaders > 0))
 	default:
 		pipe := t.client.Pipeline()
@@ -119,6 +119,17 @@ func (t *trip) process(ctx context.Context, commands []*command, loaders int) {
 	}
 }
 
+// poolIsTaken reports whether the application holds all of a client's ordinary connections. Waiting for
+// one would look like an outage, and pipelines have a pool of their own.
+func poolIsTaken(client redis.UniversalClient) bool {
+	plain, ok := client.(*redis.Client)
+	if !ok {
+		return false
+	}
+	stats := plain.PoolStats()
+	return stats.IdleConns == 0 && int(stats.TotalConns) >= plain.Options().PoolSize
+}
+
 // conclude gives a command's operations their answers or their error. It returns an error that counts
 // against the node.
 func (t *trip) conclude(c *command) error {
@@ -134,12 +145,17 @@ func (t *trip) conclude(c *command) error {
 		t.redirect(err, c.call.Ops...)
 		return nil
 	}
-	if errors.As(err, new(redis.Error)) && !isRefusal(err) {
+	unsent, forCallers := classify(err, c.written)
+	c.call.Fail(forCallers, unsent)
+	if isStrangeReply(err) {
 		t.doubtSharing()
+		// A proxy that reports one shard's failure is alive. An open breaker would fail the others' keys too.
+		if t.via.isShardingProxy() {
+			t.backend.logKeyErrors([]string{err.Error()})
+			return nil
+		}
 	}
-	unsent, err := classify(err, c.written)
-	c.call.Fail(err, unsent)
-	return err
+	return forCallers
 }
 
 func (t *trip) readReply(c *command) error {
@@ -177,7 +193,7 @@ func (t *trip) redirect(cause error, ops ...*script.Op) {
 func (t *trip) sendKeysApart(call *script.Call, cause error) {
 	crossSlot := isCrossSlot(cause)
 	if crossSlot && t.shared {
-		t.via.sharing.record(unsafeForGood)
+		t.via.sharing.record(sharded)
 	}
 	call.Fail(batch.Transient{Err: cause}, true)
 	for _, op := range call.Ops {

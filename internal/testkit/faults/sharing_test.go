@@ -95,6 +95,23 @@ func TestProxyThatGainsAShardIsNoticed(t *testing.T) {
 	wantExact(t, l)
 }
 
+func TestProxyWithADeadShardServesTheOther(t *testing.T) {
+	t.Parallel()
+	servers := []*redistest.Server{redistest.Start(t), redistest.Start(t)}
+	proxy := redistest.StartProxy(t, servers[0].Addr, servers[1].Addr)
+	keys := keyOnEach(t, newLimiter(t, proxy.Client(t)), servers)
+	l, limit := newLimiter(t, proxy.Client(t)), bucket(fresh(), 10)
+	must(t, l.admits(t.Context(), keys[1], limit))
+	servers[0].Stop(t)
+	eventually(t, "failures of the dead shard's key leave the other alone", func() error {
+		for range 20 {
+			wantError(t, l.admits(t.Context(), keys[0], limit), redislimit.ErrUnavailable)
+		}
+		_, err := l.Peek(t.Context(), keys[1], limit)
+		return err
+	})
+}
+
 func TestFirstAllowAllOnOneServerIsOneScriptAndLeavesOnlyItsKeys(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)

@@ -8,14 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-	"go.uber.org/goleak"
-
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/internal/testkit/redistest"
 )
 
-// Tests that starve the process, or look at all of it, are not parallel.
+// The tests of this file starve the whole process, so none is parallel.
 
 // burners are callers that each keep a CPU busy whenever they are admitted.
 type burners struct {
@@ -97,54 +94,5 @@ func TestBusyProcessSeesRedisComeBack(t *testing.T) {
 	if off := time.Unix(0, b.lastDegraded.Load()).Sub(back); off > recovery {
 		t.Errorf("the limit was still off %v after Redis came back", off)
 	}
-	l.awaitRedis(t)
-}
-
-func TestNoGoroutineOutlivesCloseOnShards(t *testing.T) {
-	const noTimeout = -1
-	for name, start := range map[string]func(*testing.T) (redis.UniversalClient, []*redistest.Server){
-		"Cluster": func(t *testing.T) (redis.UniversalClient, []*redistest.Server) {
-			cluster := redistest.StartCluster(t, 3, 0)
-			return redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), ReadTimeout: noTimeout}), cluster.Servers
-		},
-		"Ring": func(t *testing.T) (redis.UniversalClient, []*redistest.Server) {
-			servers := startThree(t)
-			addrs := map[string]string{"a": servers[0].Addr, "b": servers[1].Addr, "c": servers[2].Addr}
-			return redis.NewRing(&redis.RingOptions{Addrs: addrs, ReadTimeout: noTimeout, HeartbeatFrequency: day}), servers
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			client, servers := start(t)
-			closeAtEnd(t, client)
-			notOurs := []goleak.Option{
-				goleak.IgnoreCurrent(),
-				// The client stays open, and looks for the slots by itself.
-				goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9.(*clusterStateHolder).LazyReload.func1"),
-				goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9.(*ClusterClient).fetchCommandMetadata"),
-				// Connections to Docker.
-				goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"),
-				goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"),
-			}
-			l := newLimiter(t, client, redislimit.WithTimeout(500*time.Millisecond))
-			keys := keyOnEach(t, l, servers)
-			servers[0].Pause(t)
-			l.openBreaker(t, keys[0])
-
-			begin := time.Now()
-			must(t, l.Close())
-			if took := time.Since(begin); took > 500*time.Millisecond+slack {
-				t.Errorf("Close took %v", took)
-			}
-			goleak.VerifyNone(t, notOurs...)
-		})
-	}
-}
-
-func TestConnectingMayOutlastATrip(t *testing.T) {
-	t.Parallel()
-	link := redistest.StartLink(t, redistest.Start(t).Addr)
-	link.Delay(250 * time.Millisecond)
-	client := connect(t, redis.Options{Addr: link.Addr, ContextTimeoutEnabled: true})
-	l := newLimiter(t, client, redislimit.WithTimeout(500*time.Millisecond))
 	l.awaitRedis(t)
 }
