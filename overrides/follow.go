@@ -7,8 +7,9 @@ import (
 )
 
 const (
-	pollInterval = 500 * time.Millisecond
-	pageSize     = 500
+	pollInterval  = 500 * time.Millisecond
+	sweepInterval = time.Minute
+	pageSize      = 500
 	// history is how many changes back Redis remembers removals. A replica that is further behind loads
 	// everything again. It is part of the stored format.
 	history = 20_000
@@ -39,6 +40,7 @@ type page struct {
 func (s *Store) follow(ctx context.Context) {
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
+	nextSweep := time.Now().Add(sweepInterval)
 	for {
 		select {
 		case <-ctx.Done():
@@ -46,9 +48,13 @@ func (s *Store) follow(ctx context.Context) {
 		case <-ticker.C:
 		}
 		s.clock.tick()
-		if s.refresh(ctx) == nil {
-			s.renewMark(context.WithoutCancel(ctx)) // Close must know which mark to remove.
+		if s.refresh(ctx) != nil {
+			continue
 		}
+		if time.Now().After(nextSweep) && !s.sweep(ctx) {
+			nextSweep = time.Now().Add(sweepInterval)
+		}
+		s.renewMark(context.WithoutCancel(ctx)) // Close must know which mark to remove.
 	}
 }
 

@@ -163,6 +163,27 @@ func TestUntilGoesByRedissClock(t *testing.T) {
 	}
 }
 
+func TestSweepsRemoveWhatHasEnded(t *testing.T) {
+	server, client, now := startMiniredis(t)
+	s, list := openStill(t, client), numbered(0, 50)
+	for i := range list[1:] {
+		list[i+1].Until = now.Add(time.Hour)
+	}
+	must(t, s.SetAll(t.Context(), list))
+	if s.sweep(t.Context()) {
+		t.Error("it swept before anything had ended")
+	}
+	server.SetTime(now.Add(2 * time.Hour))
+	sweeps := 0
+	for s.sweep(t.Context()) {
+		sweeps++
+	}
+	if size := s.table.Load().size; sweeps < 2 || size != 1 {
+		t.Errorf("%d sweeps left %d entries, want several and 1", sweeps, size)
+	}
+	wantAll(t, open(t, client), list[0])
+}
+
 func TestAnOverrideEndsDuringAnOutage(t *testing.T) {
 	server, client, now := startMiniredis(t)
 	s := open(t, client)

@@ -112,6 +112,13 @@ func (s *Store) Delete(ctx context.Context, key, limit string) error {
 	return s.write(ctx, o.id(), "", 0)
 }
 
+// sweep removes a few overrides that have ended, and reports whether there may be more. Otherwise a large
+// set could stay until its key expires, and freeing it all at once would stall Redis.
+func (s *Store) sweep(ctx context.Context) (more bool) {
+	before := *s.caughtUp.Load()
+	return s.write(ctx) == nil && *s.caughtUp.Load() != before
+}
+
 // write runs write.lua, and brings the result into the copy.
 func (s *Store) write(ctx context.Context, changes ...any) error {
 	reply, err := s.run(ctx, writeScript, overridesKey, append([]any{rand.Text(), s.capacity, history}, changes...)...)

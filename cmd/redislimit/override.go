@@ -76,7 +76,7 @@ func (t *lifetime) applyTo(o *overrides.Override, now time.Time) (err error) {
 // parseTime wants an offset, since the reader and the writer may be in different zones.
 func parseTime(text string) (time.Time, error) {
 	tidy := strings.Replace(strings.ToUpper(strings.TrimSpace(text)), " ", "T", 1)
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00"} {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07"} {
 		if t, err := time.Parse(layout, tidy); err == nil {
 			return t, nil
 		}

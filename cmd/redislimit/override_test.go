@@ -69,13 +69,13 @@ func TestExportAndImportKeepEverything(t *testing.T) {
 	until := time.Now().Add(time.Hour).UTC()
 	list := []overrides.Override{{Key: overrides.Conceal("secret"), Ban: true}}
 	for i, key := range oddKeys {
-		list = append(list, overrides.Override{Key: key, Limit: "api", N: int64(i + 1), Max: int64(i), Ban: i%2 == 0, Until: until, Note: strings.ToValidUTF8(key, "?")})
+		list = append(list, overrides.Override{Key: key, Limit: "code", N: int64(i + 1), Max: int64(i), Ban: i%2 == 0, Until: until, Note: strings.ToValidUTF8(key, "?")})
 	}
 	must(t, source.store.SetAll(t.Context(), list))
 	for _, export := range []string{from.run(exitOK, "override", "export"), from.run(exitOK, "override", "export", "--json")} {
 		to, copied := newSupport(t, testRules)
 		to.stdin = export
-		wantText(t, to.run(exitOK, "override", "import"), fmt.Sprint("Imported ", len(list), " overrides. In force on 1 of 1"))
+		wantText(t, to.run(exitOK, "override", "import"), fmt.Sprint("Imported ", len(list), " overrides. In force on 1 of 1"), "these limits: code.")
 		if got, want := copied.store.All(), source.store.All(); !slices.Equal(got, want) {
 			t.Errorf("got\n%+v\nwant\n%+v\nfrom\n%s", got, want, export)
 		}
@@ -87,7 +87,8 @@ func TestImportReadsFilesAsPeopleSaveThem(t *testing.T) {
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	must(t, err)
 	for _, text := range []string{
-		clean, wide, "\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, ",", ";"), strings.ReplaceAll(clean, ",", "\t"),
+		clean, wide, "\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, "\n", "\r"),
+		strings.ReplaceAll(clean, "T17:00:00Z", " 18:00:00+01"), strings.ReplaceAll(clean, ",", ";"), strings.ReplaceAll(clean, ",", "\t"),
 		"\n Until , KEY,Limit,N,Ban,\n\n2099-01-04 18:00+01:00, acme ,JOBS,5_000,no,\n,,,,,\n,203.0.113.9,,,TRUE,\n,203.0.113.9,,,1,",
 		clean + "old,jobs,1,,2020-01-01T00:00:00Z\n",
 	} {

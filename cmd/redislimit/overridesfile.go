@@ -93,8 +93,10 @@ func readJSONRows(data []byte) (rows []row, err error) {
 	return rows, nil
 }
 
+var lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 func readCSVRows(data []byte) (rows []row, err error) {
-	reader := csv.NewReader(bytes.NewReader(data))
+	reader := csv.NewReader(strings.NewReader(lineEndings.Replace(string(data))))
 	reader.FieldsPerRecord = -1
 	// No column's name has a separator in it, so the first in the file is the one in use.
 	if i := bytes.IndexAny(data, ",;\t"); i >= 0 {

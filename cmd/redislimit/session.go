@@ -153,10 +153,10 @@ func (s *session) tryScan(ctx context.Context, keys []string, limit string, visi
 	return err
 }
 
-// statesInUse lists the states that any key has under a limit, or under all if it is empty.
-func (s *session) statesInUse(ctx context.Context, limit string) ([]stateName, error) {
-	found := map[stateName]bool{}
-	err := s.tryScan(ctx, nil, limit, func(st stored) { found[st.state] = true })
+// limitsInUse lists the limits under which Redis holds any key.
+func (s *session) limitsInUse(ctx context.Context) ([]string, error) {
+	found := map[string]bool{}
+	err := s.tryScan(ctx, nil, "", func(st stored) { found[st.state.limitName()] = true })
 	return slices.Sorted(maps.Keys(found)), err
 }
 
@@ -166,16 +166,9 @@ func (s *session) checkLimit(ctx context.Context, limit string) error {
 	if s.definition(limit) != nil || slices.ContainsFunc(s.store.All(), func(o overrides.Override) bool { return o.Limit == limit }) {
 		return nil
 	}
-	states, err := s.statesInUse(ctx, "")
-	if err != nil {
+	names, err := s.limitsInUse(ctx)
+	if err != nil || slices.Contains(names, limit) {
 		return err
-	}
-	var names []string
-	for _, state := range states {
-		names = append(names, state.limitName())
-	}
-	if names = slices.Compact(names); slices.Contains(names, limit) {
-		return nil
 	}
 	if s.rules == nil {
 		if !s.noScan {

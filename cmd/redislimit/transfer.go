@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -79,12 +81,37 @@ func importOverrides(ctx context.Context, s *session, name string, input io.Read
 	if ended := len(list) - len(live); ended > 0 {
 		s.note("Left out, since the end has passed: %s.", count(ended, "override"))
 	}
+	if err := s.noteUnknownLimits(ctx, live); err != nil {
+		return nil, err
+	}
 	if err := s.store.SetAll(ctx, live); errors.Is(err, overrides.ErrFull) {
 		return nil, err
 	} else if err != nil {
 		return nil, fmt.Errorf("the import may be partly done, and is safe to repeat: %w", err)
 	}
 	return s.confirm(ctx, overrideChange{Changed: len(live) > 0, Imported: new(len(live)), headline: "Imported " + count(len(live), "override") + "."})
+}
+
+// noteUnknownLimits warns of names that may be mistyped. It refuses none, since an export must go back
+// into an empty Redis.
+func (s *session) noteUnknownLimits(ctx context.Context, list []overrides.Override) error {
+	unknown := map[string]bool{}
+	for _, o := range list {
+		if o.Limit != "" && s.definition(o.Limit) == nil {
+			unknown[o.Limit] = true
+		}
+	}
+	if len(unknown) == 0 {
+		return nil
+	}
+	inUse, err := s.limitsInUse(ctx)
+	for _, name := range inUse {
+		delete(unknown, name)
+	}
+	if len(unknown) > 0 {
+		s.note("Warning: no rule or stored key was found for these limits: %s.", listNames(slices.Sorted(maps.Keys(unknown))))
+	}
+	return err
 }
 
 // checkRows turns rows into overrides, or names their mistakes.
@@ -127,9 +154,6 @@ func (s *session) overridesIn(r row) (list []overrides.Override, err error) {
 	if r.Limit != "" {
 		if o.Limit, err = s.limitName(r.Limit); err != nil {
 			return nil, err
-		}
-		if s.rules != nil && s.definition(o.Limit) == nil && len(s.notes) < mostProblems {
-			s.note("Warning: the rules have no limit %q.", o.Limit)
 		}
 	}
 	spellings, err := spellingsOf(r.Key, s.keyReader(o.Limit))
