@@ -156,21 +156,21 @@ func inCluster(ctx context.Context, opts redis.Options, timeout time.Duration) (
 	return within(ctx, timeout, func(ctx context.Context) (bool, error) { return isClusterNode(ctx, probe) })
 }
 
+// isClusterNode asks twice, since an ACL can forbid either command, and a proxy can pass on a node's HELLO.
 func isClusterNode(ctx context.Context, probe *redis.Client) (bool, error) {
+	hello := redis.NewMapStringInterfaceCmd(ctx, "hello", probe.Options().Protocol)
+	err := probe.Process(ctx, hello)
+	saysSo := err == nil && hello.Val()["mode"] == "cluster"
+	if !saysSo && !isRefusal(err) {
+		return false, err
+	}
 	switch err := probe.ClusterSlots(ctx).Err(); {
-	case err == nil:
-		return true, nil
 	case redis.HasErrorPrefix(err, "NOPERM"):
-		// Only a Cluster's ACL need allow that. Where one doesn't, a Cluster client's error says so.
-		hello := redis.NewMapStringInterfaceCmd(ctx, "hello", probe.Options().Protocol)
-		if err := probe.Process(ctx, hello); err != nil && !isRefusal(err) {
-			return false, err
-		}
-		return hello.Val()["mode"] == "cluster", nil
+		return saysSo, nil // A Cluster client's error will name what the ACL lacks.
 	case isRefusal(err):
 		return false, nil
 	default:
-		return false, err
+		return err == nil, err
 	}
 }
 
@@ -196,7 +196,11 @@ func within[T any](ctx context.Context, timeout time.Duration, ask func(context.
 // isRefusal reports whether a server lacks a command or forbids it, as against failing for now.
 func isRefusal(err error) bool {
 	reply, ok := errors.AsType[redis.Error](err)
-	return ok && (redis.HasErrorPrefix(err, "NOPERM") || strings.HasPrefix(reply.Error(), "ERR ") && !redis.IsMaxClientsError(err))
+	if !ok || redis.IsMaxClientsError(err) {
+		return false
+	}
+	code, _, _ := strings.Cut(reply.Error(), " ")
+	return code == "ERR" || code == "NOPERM" || code == "NOPROTO"
 }
 
 // tlsFiles are the paths that the --tls flags give.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/internal/duration"
+	"github.com/redislimit/redislimit/policy"
 )
 
 // concurrentCalls is enough for the limiter to batch them.
@@ -60,7 +61,8 @@ func (s *session) ruledLimit(key, limit string) (redislimit.Limit, bool) {
 	}
 	ruled, _ := def.ForPlan(key, s.plan)
 	_, hasOwn := def.Overrides[key]
-	return ruled, s.plan != "" || len(def.Plans) == 0 || hasOwn || def.IsExempt(key)
+	return ruled, s.plan != "" || len(def.Plans) == 0 || hasOwn || def.IsExempt(key) ||
+		isPool(ruled) && key == policy.GlobalKey // A plan sets only a member's weight.
 }
 
 // numbersFor returns the limit that a state is held to, and who says so. It returns the probe and "" if
