@@ -45,6 +45,9 @@ func ban(ctx context.Context, s *session, args []string, t lifetime) (result, er
 			return nil, usageError(err)
 		}
 	}
+	// A ban is urgent and SCAN can be slow, so it runs only to find out how the key is spelled.
+	spellings, _ := spellingsOf(args[0], s.keyReader("")) // find reports any error.
+	s.noScan = len(spellings) == 1
 	sub, err := s.find(ctx, "", args[0])
 	if err != nil {
 		return nil, err

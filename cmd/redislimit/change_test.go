@@ -120,5 +120,6 @@ func TestWithoutScanTheRulesStillWork(t *testing.T) {
 	service.want("acme", jobs, true, 0)
 	wantText(t, s.run(exitUnavailable, "top", "jobs"), "refuses SCAN")
 	wantText(t, s.run(exitUnavailable, "reset", "jobs", "acme", "--rules="), "only a rules file")
-	wantText(t, s.run(exitOK, "ban", "acme", "--rules="), "Banned.")
+	wantText(t, s.run(exitOK, "ban", "acme", "--rules="), "Banned.", "refuses SCAN")
+	wantNoText(t, s.run(exitOK, "ban", "raw:acme"), "SCAN")
 }

@@ -139,6 +139,7 @@ func TestMistakesThatNeedRedis(t *testing.T) {
 		"peek login alice":               "counts by address",
 		"block login 192.0.2.1 60":       "not a duration",
 		"ban 192.0.2.1 soon":             "not a duration",
+		"ban 10.0.0.0/8":                 "a range of addresses",
 		"ban ip:nobody":                  "nothing valid",
 		"override set jobs x 0":          "ban the key",
 		"override set jobs x 1,000":      "plain digits",

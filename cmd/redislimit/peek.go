@@ -153,7 +153,7 @@ func (r *keyReport) writeText(w io.Writer) {
 			}
 		}
 	}
-	r.overrideReport.writeAfter(w)
+	r.writeAfter(w)
 }
 
 // filter never returns nil.

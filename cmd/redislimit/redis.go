@@ -164,7 +164,7 @@ func isClusterNode(ctx context.Context, probe *redis.Client) (bool, error) {
 	if !saysSo && !isRefusal(err) {
 		return false, err
 	}
-	switch err := probe.ClusterSlots(ctx).Err(); {
+	switch err := probe.Do(ctx, "cluster", "slots").Err(); {
 	case redis.HasErrorPrefix(err, "NOPERM"):
 		return saysSo, nil // A Cluster client's error will name what the ACL lacks.
 	case isRefusal(err):

@@ -80,5 +80,5 @@ func (p profile) writeText(w io.Writer) {
 	for _, st := range p.States {
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", st.Limit, printable(cmp.Or(st.Member, st.Key)), st.usage(), st.resetsIn(), st.status, st.describeLimit())
 	}
-	p.overrideReport.writeAfter(w)
+	p.writeAfter(w)
 }

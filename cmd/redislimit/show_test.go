@@ -100,7 +100,7 @@ func TestTop(t *testing.T) {
 
 var oddKeys = []string{
 	"a\x1b[2J\u009b\u202e\t\nb", "\xff\x00", `"quoted"`, `"a\n"`, " padded ", "two  spaces", "-dash", "{a}%7B", `[a-z]*?\`, "x^]", "é",
-	"ip:here", "raw:raw", "global", "203.0.113.9:80", "2001:db8::1", strings.Repeat("f", 32), strings.Repeat("long", 100), "a}:jobs:s1h", "cr\r\nlf",
+	"ip:here", "raw:raw", "global", "203.0.113.9:80", "2001:db8::1", "10.0.0.0/8", strings.Repeat("f", 32), strings.Repeat("long", 100), "a}:jobs:s1h", "cr\r\nlf",
 }
 
 func TestWhateverIsPrintedAsAKeyIsAcceptedAsOne(t *testing.T) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -61,12 +62,16 @@ func spellingsOf(text string, read keyReader) (spellings []spelling, err error) 
 		return []spelling{{asScanned(exact), exact, certain}}, nil
 	}
 
-	if read == nil {
-		if address, err := noRules.Key("ip:" + text); err == nil {
+	address, notOneAddress := noRules.Key("ip:" + text)
+	switch _, notRange := netip.ParsePrefix(text); {
+	case notRange == nil && notOneAddress != nil:
+		err = usageErrorf("the key is a range of addresses, and clients are counted one address or IPv6 /64 at a time; write raw: if it is a key")
+	case read == nil:
+		if notOneAddress == nil {
 			add(address, certain)
 		}
 		add(text, asWritten)
-	} else {
+	default:
 		var keys []policy.Key
 		if keys, err = read(text); err != nil {
 			err = usageError(err)

@@ -50,13 +50,12 @@ func (g goService) charge(key string, limit redislimit.Limit, n int64) {
 	must(g.t, err)
 }
 
-func (g goService) want(key string, limit redislimit.Limit, allowed bool, used int64) redislimit.Decision {
+func (g goService) want(key string, limit redislimit.Limit, allowed bool, used int64) {
 	g.t.Helper()
 	d, err := g.Peek(g.t.Context(), key, limit)
 	if err != nil || d.Allowed != allowed || d.Used != used {
 		g.t.Errorf("%q under %v: allowed %v, used %d, error %v; want %v and %d", key, limit, d.Allowed, d.Used, err, allowed, used)
 	}
-	return d
 }
 
 func wantNoText(t *testing.T, got, unwanted string) {
