@@ -10,7 +10,11 @@ import (
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
-const heaviest = 1000
+const (
+	heaviest = 1000
+	// reservedPart says that an eighth of the burst is only for members whose level is 0.
+	reservedPart = 8
+)
 
 // FairShare is one [TokenBucket], the pool, whose rate is shared out among members. The key names the
 // pool, and every call names its member with [Limit.For].
@@ -106,28 +110,35 @@ func (fairShare) explain(l spec, at int64, r script.Report, cost int64) outlook 
 		return o
 	}
 	const one = 1 << 48
-	s := share{bucketIn(l, &r), l.max, int64(l.weight), float64(r[3]-one+r[0]) + float64(r[4])/one}
-	room := max(s.slack()+1, 0) / (s.weight + 1)
-	o.room, o.untilRefill = min(room, o.room), 0
-	if cost > 0 {
-		o.untilFits = s.untilSlack(s.weight * cost)
+	s := share{bucketIn(l, &r), l.max - l.max/reservedPart, int64(l.weight), float64(r[3]-one+r[0]) + float64(r[4])/one}
+	calls := flag(s.level == 0)
+	if slack := s.slack(); slack >= 0 {
+		calls = slack/(s.weight+1) + 1
 	}
-	if next := (room+1)*(s.weight+1) - 1; next <= s.weight*l.max {
-		o.untilRefill = s.untilSlack(next)
+	if calls == 0 && cost > 0 {
+		o.untilFits = max(o.untilFits, s.untilSlack(0))
+	}
+	// There is one more call's room once both the pool and the member have it.
+	o.room = min(calls, o.room)
+	room, slack := max(o.room, 0), max(o.room, 0)*(s.weight+1)
+	if o.untilRefill = s.pool.untilLevel(max(l.max-room-1, 0)); room == l.max || slack > s.weight*s.shared {
+		o.untilRefill = 0
+	} else if room == calls {
+		o.untilRefill = max(o.untilRefill, s.untilSlack(slack))
 	}
 	return o
 }
 
 // A share is a pool as one member sees it.
 type share struct {
-	pool          bucket
-	burst, weight int64
-	level         float64 // the member's
+	pool           bucket
+	shared, weight int64
+	level          float64 // the member's
 }
 
 // slack is how far the member's level is below its weight times the pool's room.
 func (s share) slack() int64 {
-	return s.weight*(s.burst-s.pool.whole) - int64(math.Ceil(float64(s.weight)*float64(s.pool.fraction)/float64(s.pool.per)+s.level))
+	return s.weight*(s.shared-s.pool.whole) - int64(math.Ceil(float64(s.weight)*float64(s.pool.fraction)/float64(s.pool.per)+s.level))
 }
 
 // untilSlack is how long the slack takes to grow to a value, if nobody calls.
@@ -138,15 +149,15 @@ func (s share) untilSlack(slack int64) time.Duration {
 	// The pool must drain this far even if the member's level is 0 by then.
 	p, weight := s.pool, s.weight
 	scaled := bucket{p.whole*weight + p.fraction*weight/p.per, p.fraction * weight % p.per, p.rate * weight, p.per}
-	wait := scaled.untilLevel(weight*s.burst - slack)
+	wait := scaled.untilLevel(weight*s.shared - slack)
 	if s.level == 0 {
 		return wait
 	}
-	// While the pool drains from one level to another, the slack grows by weight * burst * log(their ratio).
-	level, burst := float64(p.whole)+float64(p.fraction)/float64(p.per), float64(s.burst)
-	from := min(level, burst)
-	missing := (s.level+float64(slack))/float64(weight) - (burst - from)
-	drained := level - from - from*math.Expm1(-missing/burst)
+	// While the pool drains from one level to another, the slack grows by weight * shared * log(their ratio).
+	level, shared := float64(p.whole)+float64(p.fraction)/float64(p.per), float64(s.shared)
+	from := min(level, shared)
+	missing := (s.level+float64(slack))/float64(weight) - (shared - from)
+	drained := level - from - from*math.Expm1(-missing/shared)
 	waitMicros := min(math.Ceil(drained*float64(p.per)/float64(p.rate)), float64(micros(century)))
 	return max(wait, time.Duration(waitMicros)*time.Microsecond, time.Microsecond)
 }

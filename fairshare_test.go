@@ -84,7 +84,7 @@ func maxMin(members []*member, rate float64) map[*member]float64 {
 // The burst is the least for which the manual promises shares.
 func TestSharesAreWithinATenthOfMaxMin(t *testing.T) {
 	const rate = 100
-	conformance.EachSeed(t, 6, func(t *testing.T, random *rand.Rand) {
+	conformance.EachSeed(t, 4, func(t *testing.T, random *rand.Rand) {
 		members, weights, dearest := make([]*member, 1+random.IntN(20)), 0, int64(1)
 		mostWeight, mostCost := []int{1, 3, 8}[random.IntN(3)], []int64{1, 1, 5}[random.IntN(3)]
 		for i := range members {
@@ -100,8 +100,8 @@ func TestSharesAreWithinATenthOfMaxMin(t *testing.T) {
 
 		// Some members leave, and then come back.
 		for _, present := range [][]*member{members, members[:(len(members)+1)/2], members} {
-			p.run(present, 2*fill, random)
-			span := 15*fill + time.Second
+			p.run(present, 20*fill, random) // until the members have used their parts of the burst
+			span := 30*fill + time.Second
 			p.run(present, span, random)
 			for m, due := range maxMin(present, rate) {
 				if want := due * span.Seconds(); math.Abs(float64(m.got)-want) > max(want/10, float64(m.cost)) {

@@ -1,11 +1,11 @@
 -- The fair share: one token bucket, the pool, whose rate its members share by weight.
 --
--- Rule:     Each member has a level of its own beside the pool's. A call passes if the member's level is at
---           most its weight times the room that the call would leave in the pool. So the busy members
---           stop short of a full pool, and a newcomer finds room. All levels drain alike for each unit of
---           weight, which gives the busy members equal rates.
+-- Rule:     Each member has a level of its own beside the pool's. A call passes if it fits in the pool, and
+--           the member's level is 0, or at most its weight times the pool's room. An eighth of the burst
+--           doesn't count as room for this. So the busy members stop short of a full pool, and a newcomer
+--           finds room. All levels drain alike for each unit of weight, which gives equal rates.
 --           How far they have drained is the pool's virtual clock. It runs at the pool's rate times
---           room / level, which is the rate divided by the busy members' weights, without counting those.
+--           room / level, which comes to the rate divided by the busy members' weights.
 -- From lib: now, struct, admit, drain, expiry, ttlUntil, marks.
 -- Report:   the pool's whole, fraction and rate. Then the member's level, as 2^48 + its whole units less
 --           the pool's, and its fraction of 2^48.
@@ -43,6 +43,7 @@ end
 local function decide(request, key, value, rate, per, _, weight)
   local SECOND, CENTURY, MOST_UNITS, LAST_CLOCK = 1e6, 36525 * 86400e6, 2 ^ 47, 2 ^ 52
   local max, verb = request.max, request.verb
+  local shared = max - (max - max % 8) / 8
   local tag, at, whole, fraction, storedRate, expires, born, fenced, clock, clockFraction, sweepAt = POOL_TAG, now, 0, 0, rate, 0, 0, 0, 0, 0, 0
   if pool and #pool > POOL_SIZE then
     tag, at, whole, fraction, storedRate, expires, born, fenced, clock, clockFraction, sweepAt = struct.unpack(POOL, pool)
@@ -51,9 +52,9 @@ local function decide(request, key, value, rate, per, _, weight)
     error('DAMAGED', 0)
   end
 
-  -- Refill. The clock stands still while the pool is in debt. Rates change as a token bucket's do.
+  -- Refill. The clock stands still while there is no room. Rates change as a token bucket's do.
   local drainRate = (storedRate > rate or verb ~= 'take') and storedRate or rate
-  local before = whole < max and whole + fraction / per or max
+  local before = whole < shared and whole + fraction / per or shared
   whole, fraction = drain(whole, fraction, now - at, drainRate, per)
   local after = whole + fraction / per
   if at > now then
@@ -62,7 +63,7 @@ local function decide(request, key, value, rate, per, _, weight)
     born, clock, clockFraction, drainRate = born < now and now or born + 1, 0, 0, after == 0 and rate or drainRate
     fenced = fenced < now and now or fenced
   elseif after < before then
-    local advance = max * math.log(before / after) - (before - after) + clockFraction / ONE
+    local advance = shared * math.log(before / after) - (before - after) + clockFraction / ONE
     advance = advance > 0 and advance or 0
     clock, clockFraction = clock + (advance - advance % 1), advance % 1 * ONE
   end
@@ -75,8 +76,10 @@ local function decide(request, key, value, rate, per, _, weight)
   end
 
   -- Compare. Each unit that is admitted adds 1 to the member's level, and takes its weight from its bound.
-  local slack = weight * (max - whole) - math.ceil(weight * fraction / per + level)
-  local units = admit(request, math.floor((slack + request.cost) / (weight + 1)))
+  local slack = weight * (shared - whole) - math.ceil(weight * fraction / per + level)
+  local share = slack >= 0 and (slack - slack % (weight + 1)) / (weight + 1) + request.cost or level == 0 and request.cost or 0
+  local room = max - whole - (fraction > 0 and 1 or 0)
+  local units = admit(request, share < room and share or room)
   if verb == 'refund' then
     -- The pool keeps no history, so only what can't have drained yet goes back.
     local most, chargedAt, standing = marks().refundable(request)
