@@ -59,10 +59,15 @@ type (
 		leaseFor(l spec, maxAge time.Duration) (verb script.Verb, args []int64)
 		leaseTerm(at int64, r script.Report, args []int64) time.Duration
 	}
+	// A drainer's first reported number is a level that falls at the limit's rate.
+	drainer interface {
+		untilLevel(l spec, r script.Report, level int64) time.Duration
+	}
 	// A booker can charge a call now and give it a turn: the time when the key drains to its turnLevel.
 	booker interface {
+		drainer
 		turnLevel(l spec, cost int64) int64
-		untilLevel(l spec, r script.Report, level int64) time.Duration
+		drained(l spec, r script.Report, elapsed time.Duration) script.Report
 	}
 	// A pacer gives a turn to every call, as its Delay.
 	pacer interface {

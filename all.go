@@ -37,7 +37,7 @@ func (l *Limiter) takeAll(ctx context.Context, op operation, d *Decision, asked 
 	}
 	results = append(results, make([]result, len(reqs))...)
 	if err := l.run(ctx, op, reqs, results); err != nil {
-		return nil, nil, err
+		return reqs, results, err
 	}
 
 	passed := allPass(reqs, results)
@@ -101,6 +101,7 @@ func merge(reqs []request, req *request) ([]request, uint8, error) {
 			return nil, 0, invalid("limit %q comes twice for one key with different numbers or members; give one another name", a.name)
 		}
 		twin.cost += min(req.cost, math.MaxInt64-twin.cost)
+		twin.limit.bannedUntil = max(twin.limit.bannedUntil, req.limit.bannedUntil)
 		return reqs, uint8(i), twin.checkSize()
 	}
 	return append(reqs, *req), uint8(len(reqs)), req.checkSize()

@@ -17,7 +17,13 @@ func (l *Limiter) Allow(ctx context.Context, key string, limit Limit) (Decision,
 func (l *Limiter) AllowN(ctx context.Context, key string, limit Limit, n int64) (d Decision, err error) {
 	defer l.observe(ctx, "allow", l.started(), &d, &err)
 	d.Key, d.Limit = key, limit
-	err = l.take(ctx, script.Take, &d, n)
+	var reqs [1]request
+	if err = l.validate(ctx, &reqs[0], key, &d.Limit, n); err == nil {
+		err = cmp.Or(reqs[0].checkRate("Allow"), reqs[0].checkSize())
+	}
+	if err == nil {
+		err = l.take(ctx, operation{verb: script.Take}, &d, reqs[:], n)
+	}
 	return d, err
 }
 
@@ -26,36 +32,28 @@ func (l *Limiter) AllowN(ctx context.Context, key string, limit Limit, n int64) 
 func (l *Limiter) AllowUpTo(ctx context.Context, key string, limit Limit, n int64) (d Decision, err error) {
 	defer l.observe(ctx, "allow_up_to", l.started(), &d, &err)
 	d.Key, d.Limit = key, limit
-	err = l.take(ctx, script.TakeUpTo, &d, n)
+	var reqs [1]request
+	if err := cmp.Or(l.validate(ctx, &reqs[0], key, &d.Limit, n), reqs[0].checkRate("Allow")); err != nil {
+		return d, err
+	}
+	reqs[0].cost = min(n, d.Limit.max)
+	if err = l.take(ctx, operation{verb: script.TakeUpTo, least: min(n, 1)}, &d, reqs[:], n); err == nil && limit.shadow {
+		d.Cost, d.Shadowed = n, d.Shadowed || d.Cost < n && d.receipt.site.hasState() // the caller goes by Cost
+	}
 	return d, err
 }
 
-// take decides a plain call on d's key and limit.
-func (l *Limiter) take(ctx context.Context, verb script.Verb, d *Decision, n int64) error {
-	var reqs [1]request
+// take decides a call's one request, which asked for n units.
+func (l *Limiter) take(ctx context.Context, op operation, d *Decision, reqs []request, n int64) error {
 	var results [1]result
-	req, res := &reqs[0], &results[0]
-	if err := cmp.Or(l.validate(ctx, req, d.Key, &d.Limit, n), req.checkRate("Allow")); err != nil {
+	if n == 0 {
+		op.verb = script.Look
+	}
+	if err := l.run(ctx, op, reqs, results[:]); err != nil {
 		return err
 	}
-	switch {
-	case n == 0:
-		verb = script.Look
-	case verb == script.TakeUpTo:
-		req.cost = min(n, req.limit.max)
-	case n > req.limit.max && req.checkSize() != nil:
-		return req.checkSize()
-	}
-	op := operation{verb: verb}
-	if err := l.run(ctx, op, reqs[:], results[:]); err != nil {
-		return err
-	}
-
-	if l.explain(d, req, res, op.needed(req)); d.Allowed {
-		l.bill(d, req, res, n)
-	}
-	if verb == script.TakeUpTo && req.limit.shadow {
-		d.Cost, d.Shadowed = n, d.Shadowed || res.charged() && d.Cost < n // the caller goes by Cost
+	if l.explain(d, &reqs[0], &results[0], op.needed(&reqs[0])); d.Allowed {
+		l.bill(d, &reqs[0], &results[0], n)
 	}
 	return nil
 }

@@ -17,20 +17,20 @@ type operation struct {
 	noPenalty bool
 	undo      bool  // give back what is charged after the caller has left
 	separate  bool  // each request goes in a script operation of its own
+	doubtful  bool  // a local Refund is of a call that may have run in Redis
+	least     int64 // the fewest units that are of use, where that isn't the cost
 	permit    int64 // the id of the permits that it is about
 }
 
 // needed is the fewest units that satisfy a request.
-func (op operation) needed(req *request) int64 {
-	if op.verb == script.TakeUpTo {
-		return 1
-	}
-	return req.cost
-}
+func (op operation) needed(req *request) int64 { return cmp.Or(op.least, req.cost) }
 
 // run is under every call. It passes the requests through the layers that may answer without Redis, and
 // that see every change this replica makes, down to decide.
 func (l *Limiter) run(ctx context.Context, op operation, reqs []request, results []result) error {
+	if op.verb >= script.Refund && op.verb <= script.Reset || op.verb == script.Release {
+		defer l.lines.noteChange(op.verb, reqs)
+	}
 	switch {
 	case l.leases != nil:
 		return l.leases.run(ctx, op, reqs, results)
@@ -108,10 +108,11 @@ func (l *Limiter) conclude(ctx context.Context, op operation, reqs []request, re
 			local.verb = script.Check
 		}
 	}
-	if slices.ContainsFunc(results, func(r result) bool { return r.site == inLocal }) {
-		l.outages.ask(ctx, local, reqs, results)
-	}
+	l.ask(ctx, local, reqs, results, inLocal)
 	for i := range results {
+		if res := &results[i]; res.site == inLocal && res.charged() && !reqs[i].limit.givesPermits() {
+			l.outages.noteLocal(ctx, op, &reqs[i], res)
+		}
 		err = cmp.Or(err, results[i].err)
 	}
 	if op.verb == script.Take && (err != nil || !allPass(reqs, results)) {

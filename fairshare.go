@@ -97,6 +97,10 @@ func (fairShare) rule(l spec) script.Rule {
 	}
 }
 
+func (fairShare) untilLevel(l spec, r script.Report, level int64) time.Duration {
+	return bucketIn(l, &r).untilLevel(level)
+}
+
 // work is for the sweeps, and for a record that is longer than most.
 func (fairShare) work(spec, script.Verb) int { return 1 }
 

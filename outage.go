@@ -2,8 +2,8 @@ package redislimit
 
 import (
 	"context"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redislimit/redislimit/internal/engine/cache"
@@ -25,9 +25,6 @@ type outages struct {
 	refused  *cache.Cache[stateID, lastRefusal]
 	accounts *cache.Cache[stateID, *account]
 
-	deciding sync.RWMutex // held for reading from a local decision until its account has it
-	paying   sync.Mutex
-
 	mu      sync.Mutex // for the accounts' fields too
 	unpaid  map[*account]struct{}
 	running bool
@@ -40,13 +37,14 @@ type lastRefusal struct {
 	answered time.Duration // the limiter's age
 }
 
-// An account says how much of a key's local count Redis has too. The key owes the rest.
+// An account is what a key has used locally and Redis doesn't know of.
 type account struct {
 	req      request
-	known    int64         // units that were paid, or whose calls may have run in Redis
-	knownEnd time.Duration // when they stop counting locally
+	balance  int64         // units owed; negative if paid ones have been settled away since
+	ends     time.Duration // when the last of them stops counting
+	doubtful int64         // later units whose calls may have run in Redis, which are never paid
 	paid     charge        // the last payment
-	overpaid int64         // units of it that have been settled away since
+	paying   bool
 }
 
 func newOutages(l *Limiter) *outages {
@@ -97,50 +95,45 @@ func (o *outages) recall(op operation, req *request, res *result) bool {
 	return true
 }
 
-// ask decides the requests that are in memory, and keeps account of what they are charged.
-func (o *outages) ask(ctx context.Context, op operation, reqs []request, results []result) {
-	var overpaid []*account
-	o.deciding.RLock()
-	o.limiter.ask(ctx, op, reqs, results, inLocal)
-	for i := range reqs {
-		if req, res := &reqs[i], &results[i]; res.site == inLocal && res.charged() && !req.limit.givesPermits() {
-			overpaid = append(overpaid, o.noteLocal(op, req, res)...)
-		}
-	}
-	o.deciding.RUnlock()
-	if len(overpaid) > 0 {
-		o.pay(ctx, overpaid)
-	}
-}
-
-// noteLocal takes in a local charge or refund. It returns the key's account if Redis is now owed a refund.
-func (o *outages) noteLocal(op operation, req *request, res *result) (overpaid []*account) {
-	now, id := o.limiter.age(), req.keyID()
-	local := req.limit.algorithm.explain(req.specAt(inLocal), res.answer.At, res.answer.Report, 0)
-	a, ok := o.accounts.Get(id, now)
+// noteLocal takes in a local charge or refund. If Redis is owed a refund now, it gets it at once.
+func (o *outages) noteLocal(ctx context.Context, op operation, req *request, res *result) {
+	now := o.limiter.age()
+	ends := now + req.limit.algorithm.explain(req.specAt(inLocal), res.answer.At, res.answer.Report, 0).untilEmpty
+	a, ok := o.accounts.Get(req.keyID(), now)
 	if !ok {
 		a = &account{req: req.detached()}
 		a.req.site, a.req.cost, a.req.args, a.req.limit.outdated = inShared, 0, nil, true
-		a = o.accounts.GetOrPut(a.req.keyID(), a, now, now+local.untilEmpty)
+		a = o.accounts.GetOrPut(a.req.keyID(), a, now, ends)
 	}
-	o.accounts.Extend(id, now+local.untilEmpty)
+	o.accounts.Extend(req.keyID(), ends)
 
 	o.mu.Lock()
-	defer o.mu.Unlock()
-	if now >= a.knownEnd {
-		a.known, a.paid, a.overpaid = 0, charge{}, 0
+	if now >= a.ends {
+		a.balance, a.doubtful = min(a.balance, 0), 0
 	}
-	if op.verb == script.Refund {
-		units := clamp(a.known-local.used, 0, min(req.cost, a.paid.units-a.overpaid))
-		if a.known, a.overpaid = a.known-units, a.overpaid+units; units > 0 {
-			overpaid = []*account{a}
-		}
-	} else if res.mayHaveRun {
-		a.known, a.knownEnd = a.known+res.answer.Units, now+local.untilEmpty
+	switch {
+	case op.verb == script.Refund && op.doubtful:
+		a.doubtful = max(a.doubtful-req.cost, 0)
+	case op.verb == script.Refund:
+		a.balance -= req.cost
+	case !res.mayHaveRun:
+		a.balance, a.ends = a.balance+res.answer.Units, ends
+	case a.balance > 0:
+		a.doubtful += res.answer.Units
 	}
-	o.unpaid[a] = struct{}{}
-	o.running = o.running || o.limiter.spawn(o.payAll)
-	return overpaid
+	o.queue(a)
+	overpaid := a.balance < 0
+	o.mu.Unlock()
+	if overpaid {
+		o.pay(ctx, a)
+	}
+}
+
+func (o *outages) queue(a *account) {
+	if a.balance != 0 {
+		o.unpaid[a] = struct{}{}
+		o.running = o.running || o.limiter.spawn(o.payAll)
+	}
 }
 
 // payAll runs while any account is unpaid.
@@ -158,73 +151,68 @@ func (o *outages) payAll() {
 		if len(accounts) == 0 {
 			return
 		}
-		if pause = outagePause; o.pay(o.limiter.open, accounts) {
+		if pause = outagePause; o.payIfBack(accounts) {
 			pause = paymentPause
 		}
 	}
 }
 
-// pay brings Redis up to date with some accounts, and reports whether it got anywhere. A payment that may
-// have run is never repeated, so it first makes sure that Redis answers.
-func (o *outages) pay(ctx context.Context, accounts []*account) (progress bool) {
-	o.paying.Lock()
-	defer o.paying.Unlock()
+// payIfBack pays the accounts whose servers answer, and reports whether it got anywhere. It looks first,
+// since a payment that may have run is never repeated.
+func (o *outages) payIfBack(accounts []*account) bool {
 	l, reqs, results := o.limiter, make([]request, len(accounts)), make([]result, len(accounts))
 	for i, a := range accounts {
 		reqs[i] = a.req
 	}
-	_ = l.run(ctx, operation{verb: script.Look, fallback: noFallback}, reqs, results) // each result has its error
+	_ = l.run(l.open, operation{verb: script.Look, fallback: noFallback}, reqs, results) // each result has its error
 
 	var payers sync.WaitGroup
+	var progress atomic.Bool
 	for i, a := range accounts {
 		if results[i].err == nil {
-			payers.Go(func() { results[i].err = o.payOne(a) })
+			payers.Go(func() { progress.CompareAndSwap(false, o.pay(context.Background(), a)) })
 		}
 	}
 	payers.Wait()
-	return slices.ContainsFunc(results, func(r result) bool { return r.err == nil })
+	return progress.Load()
 }
 
-func (o *outages) payOne(a *account) error {
-	l, ctx, req, res := o.limiter, context.Background(), a.req, []result{{site: inLocal}}
-	o.deciding.Lock()
-	l.ask(ctx, operation{verb: script.Look}, []request{req}, res, inLocal)
-	local := req.limit.algorithm.explain(req.specAt(inLocal), res[0].answer.At, res[0].answer.Report, 0)
+// pay brings Redis up to date with an account, and reports whether that is done with.
+func (o *outages) pay(ctx context.Context, a *account) (done bool) {
+	l, req, res := o.limiter, a.req, []result{{site: inLocal}}
 	o.mu.Lock()
-	if l.age() >= a.knownEnd {
-		a.known = 0
+	if _, unpaid := o.unpaid[a]; !unpaid || a.paying { // the key may have been reset meanwhile
+		o.mu.Unlock()
+		return false
 	}
-	if _, unpaid := o.unpaid[a]; unpaid { // or else the key has been reset meanwhile
-		req.cost = max(local.used-a.known, 0)
-	}
-	paid, overpaid := a.paid, a.overpaid
-	a.known, a.overpaid = a.known+req.cost, 0
-	if req.cost > 0 {
-		a.knownEnd = l.age() + local.untilEmpty
-	}
+	before := *a
+	a.balance, a.doubtful, a.paying = 0, 0, true
 	delete(o.unpaid, a)
 	o.mu.Unlock()
-	o.deciding.Unlock()
 
-	// A refund and a charge that are due together cancel out.
-	owed := req.cost - overpaid
-	res[0] = result{}
-	if req.cost = owed; owed > 0 {
-		_ = l.run(ctx, operation{verb: script.Force, fallback: noFallback}, []request{req}, res)
-		paid = chargeOf(&req, &res[0], res[0].answer.Units)
-	} else if owed < 0 {
-		res[0] = l.refund(ctx, req, &paid, -owed)
+	paid := before.paid
+	if before.balance < 0 {
+		res[0] = l.refund(ctx, req, &paid, min(-before.balance, paid.units))
+	} else if l.age() < before.ends {
+		// The oldest units stop counting first, so the local count says how many of these still do.
+		l.ask(ctx, operation{verb: script.Look}, []request{req}, res, inLocal)
+		used := req.limit.algorithm.explain(req.specAt(inLocal), res[0].answer.At, res[0].answer.Report, 0).used
+		if req.cost = min(before.balance, used-before.doubtful); req.cost > 0 {
+			_ = l.run(ctx, operation{verb: script.Force, fallback: noFallback}, []request{req}, res)
+			paid = chargeOf(&req, &res[0], res[0].answer.Units)
+		}
 	}
 
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if res[0].err == nil || res[0].mayHaveRun {
+	if done = res[0].err == nil || res[0].mayHaveRun; done {
 		a.paid = paid
 	} else {
-		a.known, a.overpaid, o.unpaid[a] = a.known-max(owed, 0), a.overpaid+max(-owed, 0), struct{}{}
-		o.running = o.running || l.spawn(o.payAll)
+		a.balance, a.doubtful = a.balance+before.balance, a.doubtful+before.doubtful
 	}
-	return res[0].err
+	a.paying = false
+	o.queue(a)
+	return done
 }
 
 func (o *outages) close() {

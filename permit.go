@@ -32,7 +32,7 @@ func (l *Limiter) Acquire(ctx context.Context, key string, limit Limit) (permit 
 		d.Key, d.Limit = key, limit
 		return nil, d, invalid("limit %q: Acquire takes a Concurrency limit; call Allow, or AcquireAll for both kinds", limit.name)
 	}
-	if permit, err = l.acquire(ctx, &d, []Request{{Key: key, Limit: limit}}); len(d.Parts) == 1 {
+	if permit, _, _, err = l.acquire(ctx, operation{}, &d, []Request{{Key: key, Limit: limit}}); len(d.Parts) == 1 {
 		d = d.Parts[0]
 	}
 	return permit, d, err
@@ -42,12 +42,13 @@ func (l *Limiter) Acquire(ctx context.Context, key string, limit Limit) (permit 
 // the Concurrency limits; where there are none it is nil.
 func (l *Limiter) AcquireAll(ctx context.Context, reqs ...Request) (permit *Permit, d Decision, err error) {
 	defer l.observe(ctx, "acquire", l.started(), &d, &err)
-	permit, err = l.acquire(ctx, &d, reqs)
+	permit, _, _, err = l.acquire(ctx, operation{}, &d, reqs)
 	return permit, d, err
 }
 
-func (l *Limiter) acquire(ctx context.Context, d *Decision, asked []Request) (*Permit, error) {
-	op := operation{verb: script.Take}
+// acquire is takeAll for requests that may need a permit.
+func (l *Limiter) acquire(ctx context.Context, op operation, d *Decision, asked []Request) (*Permit, []request, []result, error) {
+	op.verb = script.Take
 	first := slices.IndexFunc(asked, func(r Request) bool { return r.Limit.givesPermits() })
 	if first >= 0 {
 		op.permit, op.undo = 1+rand.Int64N(1<<53-1), true
@@ -55,10 +56,20 @@ func (l *Limiter) acquire(ctx context.Context, d *Decision, asked []Request) (*P
 	renewed := time.Now()
 	reqs, results, err := l.takeAll(ctx, op, d, asked, nil, nil)
 	if err != nil || !d.Allowed || first < 0 {
-		return nil, err
+		return nil, reqs, results, err
 	}
-
 	p := &Permit{limiter: l, id: op.permit, named: Decision{Key: asked[first].Key, Limit: asked[first].Limit}, lost: make(chan struct{})}
+	if err := p.hold(ctx, reqs, results, renewed); err != nil {
+		l.giveBack(ctx, op, reqs, results)
+		*d = Decision{Key: d.Key, Limit: d.Limit}
+		return nil, reqs, results, err
+	}
+	return p, reqs, results, nil
+}
+
+// hold starts to renew the places that a call was given when it left at some time.
+func (p *Permit) hold(ctx context.Context, reqs []request, results []result, renewed time.Time) error {
+	l := p.limiter
 	for i, req := range reqs {
 		if req.site = results[i].site; req.limit.givesPermits() && results[i].charged() {
 			p.reqs = append(p.reqs, req)
@@ -68,18 +79,15 @@ func (l *Limiter) acquire(ctx context.Context, d *Decision, asked []Request) (*P
 	if _, safe := p.terms(); time.Since(renewed) > safe*3/4 {
 		renewed = time.Now()
 		if kept, _ := p.renew(ctx, renewed.Add(safe)); !kept {
-			l.giveBack(ctx, op, reqs, results)
-			*d = Decision{Key: d.Key, Limit: d.Limit}
-			return nil, cmp.Or(ctx.Err(), error(unavailable{errPermitTooLate}))
+			return cmp.Or(ctx.Err(), error(unavailable{errPermitTooLate}))
 		}
 	}
 	var held context.Context
 	held, p.stop = context.WithCancel(l.open)
 	if !l.spawn(func() { p.keep(held, renewed) }) {
-		d.Allowed = false
-		return nil, ErrClosed
+		return ErrClosed
 	}
-	return p, nil
+	return nil
 }
 
 var errPermitTooLate = errors.New("the answer came too late for the permit's ttl")
@@ -143,11 +151,15 @@ func (p *Permit) Release(ctx context.Context) (err error) {
 	defer p.limiter.observe(ctx, "release", p.limiter.started(), &p.named, &err)
 	p.stop()
 	<-p.lost
-	return p.limiter.despiteCancel(ctx, func(ctx context.Context) error {
-		_, err := p.run(ctx, script.Release)
-		p.released.Store(err == nil)
-		return err
-	})
+	return p.limiter.despiteCancel(ctx, p.release)
+}
+
+func (p *Permit) release(ctx context.Context) error {
+	p.stop()
+	<-p.lost
+	_, err := p.run(ctx, script.Release)
+	p.released.Store(err == nil)
+	return err
 }
 
 // Lost is closed before Redis could give the permit to another: when it can't be renewed in time, and on

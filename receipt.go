@@ -30,6 +30,7 @@ type charge struct {
 	at, epoch int64 // at is 0 for units that can't go back
 	report    script.Report
 	site      site
+	doubtful  bool // it is local, and its call may have run in Redis too
 	hasTurn   bool // later calls were given their times by it
 	// returned counts the units that the script took back. Requests that were charged as one share it.
 	returned *atomic.Int64
@@ -37,7 +38,7 @@ type charge struct {
 
 func chargeOf(req *request, res *result, units int64) charge {
 	_, paced := req.limit.algorithm.(pacer)
-	return charge{units: units, at: res.answer.At, epoch: res.answer.Epoch, report: res.answer.Report, site: res.site, hasTurn: paced}
+	return charge{units: units, at: res.answer.At, epoch: res.answer.Epoch, report: res.answer.Report, site: res.site, doubtful: res.mayHaveRun, hasTurn: paced}
 }
 
 // bill records in d that a call for some units went through, and what it was charged.

@@ -45,6 +45,7 @@ type Limiter struct {
 	jobs    batch.Pool
 	periods *periodCache
 	outages *outages
+	lines   lines
 	stats   *statsSource
 	made    time.Time
 
@@ -109,6 +110,7 @@ func newLimiter(client redis.UniversalClient, opts []Option) (*Limiter, error) {
 		})
 	}
 	l.outages, l.stats = newOutages(l), &statsSource{backend: l.shared}
+	l.lines.limiter = l
 	l.leases, l.refusals = newLeases(l), newRefusals(l)
 	l.open, l.stop = context.WithCancel(context.Background())
 	for _, observer := range o.observers {

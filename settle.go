@@ -32,14 +32,7 @@ func (l *Limiter) Settle(ctx context.Context, d *Decision, cost int64) (err erro
 		if len(settled.Parts) == 0 {
 			return settled.settle(ctx, cost)
 		}
-		var err error
-		for i := range settled.Parts {
-			if one := &settled.Parts[i]; one.receipt.ledger != nil && !one.Limit.givesPermits() {
-				err = cmp.Or(err, one.settle(ctx, 0))
-			}
-		}
-		settled.sumUp(settled.Parts)
-		return err
+		return settled.settleAll(ctx)
 	})
 	if err == nil {
 		*d = settled
@@ -60,6 +53,17 @@ func checkSettlement(d *Decision, cost int64) error {
 		return invalid("limit %q: a permit can't be settled; call Release", name)
 	}
 	return d.Limit.Validate()
+}
+
+// settleAll settles a whole call to 0, one part at a time.
+func (d *Decision) settleAll(ctx context.Context) (err error) {
+	for i := range d.Parts {
+		if part := &d.Parts[i]; part.receipt.ledger != nil && !part.Limit.givesPermits() {
+			err = cmp.Or(err, part.settle(ctx, 0))
+		}
+	}
+	d.sumUp(d.Parts)
+	return err
 }
 
 // settle settles one request, where it was charged.
@@ -128,7 +132,7 @@ func (l *Limiter) refund(ctx context.Context, req request, c *charge, units int6
 		}
 		req.site = c.site
 		req.cost, req.args = units, a.refundArgs(req.specAt(req.site), *c, c.returned.Add(units)-units)
-		res = l.runCorrection(ctx, operation{verb: script.Refund, fallback: onlyShadows}, req)
+		res = l.runCorrection(ctx, operation{verb: script.Refund, fallback: onlyShadows, doubtful: c.doubtful}, req)
 		if !res.charged() && !res.mayHaveRun {
 			c.returned.Add(-units)
 		}

@@ -88,6 +88,19 @@ func (tokenBucket) untilLevel(l spec, r script.Report, level int64) time.Duratio
 	return bucketIn(l, &r).untilLevel(level)
 }
 
+func (tokenBucket) drained(l spec, r script.Report, elapsed time.Duration) script.Report {
+	b := bucketIn(l, &r)
+	whole := mulDiv(elapsed.Microseconds(), b.rate, 0, b.per)
+	// The remainder is below per, so it comes out right even if the products overflow.
+	if r[0], r[1] = b.whole-whole, b.fraction-(elapsed.Microseconds()*b.rate-whole*b.per); r[1] < 0 {
+		r[0], r[1] = r[0]-1, r[1]+b.per
+	}
+	if r[0] < 0 {
+		r[0], r[1] = 0, 0
+	}
+	return r
+}
+
 // A bucket holds whole + fraction/per units, and drains rate units in every per µs.
 type bucket struct{ whole, fraction, rate, per int64 }
 

@@ -4,112 +4,122 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
-
-// longestBooking bounds what a crashed replica's waiters can hold.
-const longestBooking = time.Minute
 
 // Wait is [Limiter.WaitN] with a cost of 1.
 func (l *Limiter) Wait(ctx context.Context, key string, limit Limit) (Decision, error) {
 	return l.WaitN(ctx, key, limit, 1)
 }
 
-// WaitN blocks until n units are admitted and any Delay is over. It starts no penalty, and obeys a block
-// that begins while it sleeps. A suspended limit, whose n is 0, gives [ErrSuspended].
+// WaitN blocks until n units are admitted and any Delay is over, so a nil error always means admitted. It
+// starts no penalty, and obeys a block that begins while it sleeps. A suspended limit gives [ErrSuspended].
 //
-// A bucket books each waiter's turn up to a minute ahead, so waiters on all replicas go in order of
-// arrival. Under a window they sleep until there is room, and try again.
+// A replica's waiters on one key, limit and Max stand in one line and leave in order. Only the front of
+// the line talks to Redis. A bucket books turns up to a second ahead, or one for each replica, so replicas
+// take turns. A waiter sees a Reset, an Unblock or an override within 2 s.
 //
-// If the wait would outlast ctx's deadline, WaitN returns at once, charging nothing, with an error that
-// matches [context.DeadlineExceeded]. A cancelled waiter's units go back if nobody has booked after it.
+// If the wait would outlast ctx's deadline, counting the line ahead, WaitN returns at once with an error
+// that matches [context.DeadlineExceeded]. A cancelled waiter's units go back if nobody has booked after it.
 func (l *Limiter) WaitN(ctx context.Context, key string, limit Limit, n int64) (d Decision, err error) {
 	defer l.observe(ctx, "wait", l.started(), &d, &err)
-	d.Key, d.Limit = key, limit
-	var reqs [1]request
-	req := &reqs[0]
-	if err := cmp.Or(l.validate(ctx, req, key, &d.Limit, n), req.checkRate("Wait"), req.checkSize()); err != nil {
-		return d, err
+	err = l.waitFor(ctx, &d, Request{key, limit, n})
+	return d, err
+}
+
+func (l *Limiter) waitFor(ctx context.Context, d *Decision, asked Request) error {
+	var req request
+	d.Key, d.Limit = asked.Key, asked.Limit
+	if err := l.validateWait(ctx, &req, d, asked.Cost); err != nil {
+		return err
 	}
-	for {
-		var results [1]result
-		d = Decision{Key: d.Key, Limit: d.Limit}
-		pause, err := l.tryTurn(ctx, &d, reqs[:], results[:])
-		if err == nil && d.Allowed {
-			l.bill(&d, req, &results[0], n)
-			return d, nil
-		}
-		if err == nil {
-			err = l.sleep(ctx, pause)
+	if req.limit.shadow || req.site == stateless && !req.banned() {
+		return l.take(ctx, operation{verb: script.Take, noPenalty: true}, d, []request{req}, asked.Cost)
+	}
+	w := &waiter{ctx: ctx, asked: asked, req: req}
+	if err := l.lines.wait(w); err != nil {
+		d.RetryAfter = w.tooLong
+		return err
+	}
+	d.Limit = w.req.limit // an override may have changed it meanwhile
+	d.Limit.mode = asked.Limit.mode
+	l.explain(d, &w.req, &w.seen, 0)
+	d.Allowed, d.RetryAfter, d.Delay, d.Blocked = true, 0, 0, false
+	l.bill(d, &w.req, &w.paid, asked.Cost)
+	return nil
+}
+
+// validateWait is done again at each attempt, since an override can change the limit meanwhile.
+func (l *Limiter) validateWait(ctx context.Context, req *request, d *Decision, cost int64) error {
+	err := cmp.Or(l.validate(ctx, req, d.Key, &d.Limit, cost), req.checkRate("Wait"), req.checkSize())
+	if err == nil && req.neverPasses() {
+		d.RetryAfter = req.limit.per
+		return fmt.Errorf("%w: limit %q", ErrSuspended, req.limit.name)
+	}
+	return err
+}
+
+func (r *request) neverPasses() bool { return r.limit.isSuspended() && !r.limit.shadow }
+
+// WaitAll blocks until all the requests pass together, as in [Limiter.AcquireAll], and any Delay is over.
+// It holds nothing meanwhile, and stands only in the line of the request that last refused it. Otherwise
+// it is like [Limiter.WaitN]. The permit is nil unless one of the limits is a [Concurrency] limit.
+func (l *Limiter) WaitAll(ctx context.Context, reqs ...Request) (permit *Permit, d Decision, err error) {
+	defer l.observe(ctx, "wait_all", l.started(), &d, &err)
+	var placeOf [MaxRequests]uint8
+	merged, err := l.validateAll(ctx, operation{permit: 1}, &d, reqs, nil, &placeOf)
+	if err != nil {
+		return nil, d, err
+	}
+	if len(reqs) == 1 && !reqs[0].Limit.givesPermits() { // this one can book its turn
+		only := Request{reqs[0].Key, reqs[0].Limit, merged[0].cost}
+		err = l.waitFor(ctx, &d.Parts[0], only)
+		d.sumUp(d.Parts)
+		return nil, d, err
+	}
+	if i := slices.IndexFunc(merged, func(r request) bool { return r.neverPasses() }); i >= 0 {
+		return nil, d, fmt.Errorf("%w: limit %q", ErrSuspended, merged[i].limit.name)
+	}
+
+	w := &waiter{ctx: ctx, all: slices.Clone(reqs), choices: make([]choice, len(merged))}
+	for i, r := range slices.Backward(reqs) {
+		w.choices[placeOf[i]] = choice{Request{r.Key, r.Limit, merged[placeOf[i]].cost}, merged[placeOf[i]]}
+	}
+	if err := l.lines.wait(w); err != nil {
+		d.RetryAfter = w.tooLong
+		return nil, d, err
+	}
+	if delay := w.decision.Delay; delay > 0 {
+		if err = inTime(ctx, delay); err == nil {
+			err = l.sleep(ctx, delay)
 		}
 		if err != nil {
-			d.Allowed = false
-			return d, err
+			l.spawn(func() { l.undoAll(w) })
+			return nil, d, err
 		}
 	}
+	for i := range w.decision.Parts {
+		w.decision.Parts[i].Delay = 0
+	}
+	w.decision.Delay = 0
+	return w.permit, w.decision, nil
 }
 
-// tryTurn makes one attempt to get the one request admitted. If that fails, it says when to make the next.
-func (l *Limiter) tryTurn(ctx context.Context, d *Decision, reqs []request, results []result) (pause time.Duration, err error) {
-	req, res, op := &reqs[0], &results[0], operation{verb: script.Take, noPenalty: true}
-	b, books := req.limit.algorithm.(booker)
-	if req.cost == 0 {
-		op.verb = script.Look
-	} else if books && !req.limit.shadow {
-		op.verb, op.undo = script.Book, ctx.Done() != nil
-		req.args = []int64{min(longestBooking, patience(ctx)).Microseconds(), b.turnLevel(req.limit.spec, req.cost)}
+// undoAll gives back what a WaitAll was admitted with, when its caller has left.
+func (l *Limiter) undoAll(w *waiter) {
+	if w.permit != nil {
+		_ = w.permit.release(context.Background()) // or else it runs out
 	}
-	if err := l.run(ctx, op, reqs, results); err != nil {
-		return 0, err
-	}
-	if l.explain(d, req, res, req.cost); req.limit.isSuspended() && !d.Allowed {
-		return 0, ErrSuspended
-	}
-	if op.verb != script.Book || !res.site.hasState() {
-		return d.RetryAfter, inTime(ctx, d.RetryAfter)
-	}
-	spec := req.specAt(res.site)
-	turn := b.untilLevel(spec, res.answer.Report, b.turnLevel(spec, req.cost)-req.cost+res.answer.Units)
-	if res.charged() {
-		d.Delay = 0
-		return 0, l.awaitTurn(ctx, d, turn, reqs, results)
-	}
-	if d.Allowed, pause = false, turn-longestBooking; pause <= 0 || d.Blocked {
-		pause = max(d.RetryAfter, time.Millisecond)
-	}
-	return pause, inTime(ctx, max(turn, d.RetryAfter))
-}
-
-// awaitTurn sleeps until a booked turn. It gives the turn up if the caller leaves or a block has begun.
-func (l *Limiter) awaitTurn(ctx context.Context, d *Decision, turn time.Duration, reqs []request, results []result) error {
-	if turn == 0 {
-		return nil
-	}
-	err := l.sleep(ctx, turn)
-	if err == nil {
-		look, looked := reqs[0], make([]result, 1)
-		look.site = results[0].site
-		if l.run(ctx, operation{verb: script.Look, fallback: noFallback}, []request{look}, looked) != nil && ctx.Err() == nil {
-			return nil // the turn is paid for, whatever has become of Redis
-		}
-		if err = ctx.Err(); err == nil {
-			*d = Decision{Key: d.Key, Limit: d.Limit}
-			if l.explain(d, &look, &looked[0], 0); !d.Blocked {
-				d.Allowed, d.RetryAfter = true, 0
-				return nil
-			}
-		}
-	}
-	l.giveBack(ctx, operation{verb: script.Book}, reqs, results)
-	return err
+	_ = w.decision.settleAll(context.Background()) // or else the charges stand
 }
 
 // patience is how long ctx's caller can wait.
 func patience(ctx context.Context) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
-		return min(max(time.Until(deadline), 0), century)
+		return clamp(time.Until(deadline), 0, century)
 	}
 	return century
 }

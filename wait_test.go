@@ -132,19 +132,21 @@ func TestAWaitPastTheDeadlineReturnsAtOnce(t *testing.T) {
 	}
 }
 
-func TestWaitersBookAMinuteAheadAtMost(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		limiter, limit := inMemory(t), redislimit.TokenBucket("a", 1, 25*time.Second, 1)
-		for range 6 {
-			startWaiter(t, limiter, limit)
-		}
-		wantEqual(t, "ResetAfter with turns at 0, 25 and 50 s", peek(t, limiter, limit).ResetAfter, 75*time.Second)
-	})
+func TestALineBooksASecondAheadOrOneTurn(t *testing.T) {
+	for per, want := range map[time.Duration]time.Duration{300 * ms: 1200 * ms, 25 * time.Second: 50 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			limiter, limit := inMemory(t), redislimit.TokenBucket("a", 1, per, 1)
+			for range 20 {
+				startWaiter(t, limiter, limit)
+			}
+			wantEqual(t, "ResetAfter", peek(t, limiter, limit).ResetAfter, want)
+		})
+	}
 }
 
 func TestACancelledWaiterGivesBackOnlyTheLastTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		limiter, limit := inMemory(t), redislimit.TokenBucket("a", 1, time.Second, 1)
+		limiter, limit := inMemory(t), redislimit.TokenBucket("a", 10, time.Second, 1)
 		admitted := allow(t, limiter, limit)
 		var w [4]*waiter
 		for i := range w {
@@ -154,10 +156,10 @@ func TestACancelledWaiterGivesBackOnlyTheLastTurn(t *testing.T) {
 
 		noError(t, limiter.Settle(t.Context(), &admitted, 0))
 		w[0].leave(t)
-		wantEqual(t, "the next turn, with others booked behind", nextTurn(), 5*time.Second)
+		wantEqual(t, "the next turn, with others booked behind", nextTurn(), 500*ms)
 		w[3].leave(t)
 		w[2].leave(t)
-		wantEqual(t, "the next turn, after the last two left", nextTurn(), 3*time.Second)
+		wantEqual(t, "the next turn, after the last two left", nextTurn(), 300*ms)
 	})
 }
 
