@@ -33,3 +33,30 @@ func ExampleLimiter_Wait() {
 	// too late: false
 	// too late: true
 }
+
+func ExampleLimiter_WaitAll() {
+	ctx := context.Background()
+	limiter, _ := redislimit.NewInMemory()
+	defer limiter.Close()
+
+	pace := redislimit.TokenBucket("pace", 100, time.Second, 1)
+	daily := redislimit.SlidingLog("daily", 1000, 24*time.Hour)
+	connections := redislimit.Concurrency("connections", 4, 30*time.Second)
+	for range 3 {
+		permit, d, err := limiter.WaitAll(ctx,
+			redislimit.Request{Key: "geocoder", Limit: pace},
+			redislimit.Request{Key: "geocoder", Limit: daily},
+			redislimit.Request{Key: "geocoder", Limit: connections},
+		)
+		if err != nil {
+			fmt.Println(err)
+			return
+		}
+		fmt.Println("calling, with", d.Part("daily").Remaining, "left")
+		_ = permit.Release(ctx)
+	}
+	// Output:
+	// calling, with 999 left
+	// calling, with 998 left
+	// calling, with 997 left
+}

@@ -1,16 +1,17 @@
-// Workers is a pool that shares an upstream's rate limit with every other copy
-// of itself. When the upstream asks one worker to back off, all of them do.
+// Workers shares an upstream's rate limit fairly among tenants, and with every
+// other copy of itself. A tenant gains nothing by running more workers. When the
+// upstream asks one worker to back off, all of them do.
 //
 //	go run ./examples/workers -redis localhost:6379
 package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -18,26 +19,36 @@ import (
 	"github.com/redislimit/redislimit"
 )
 
-// A burst of 1 spaces the calls evenly.
-var upstream = redislimit.TokenBucket("mail", 10, time.Second, 1)
-
 const account = "our-account"
+
+var (
+	pool = redislimit.FairShare("mail", 50, time.Second, 10)
+	// A block on a FairShare stops only one member, so pausing everyone takes a second limit.
+	upstream = redislimit.TokenBucket("mail-upstream", 50, time.Second, 10)
+)
+
+// A tenant is a row of the accounts table.
+type tenant struct {
+	id      string
+	weight  int
+	workers int
+}
 
 // A sender makes one call upstream. If that is refused, it returns the reply's
 // Retry-After.
-type sender func(ctx context.Context, job int) (retryAfter time.Duration, err error)
+type sender func(context.Context, tenant) (retryAfter time.Duration, err error)
 
-// deliver sends a job in its turn, and again if the upstream refuses it.
-func deliver(ctx context.Context, limiter *redislimit.Limiter, send sender, job int) error {
+// deliver sends one job in the tenant's turn, and again if the upstream refuses it.
+func deliver(ctx context.Context, limiter *redislimit.Limiter, t tenant, send sender) error {
 	for {
-		d, err := limiter.Wait(ctx, account, upstream)
+		_, _, err := limiter.WaitAll(ctx,
+			redislimit.Request{Key: account, Limit: pool.For(t.id, t.weight)},
+			redislimit.Request{Key: account, Limit: upstream},
+		)
 		if err != nil {
 			return err
 		}
-		if !d.Allowed {
-			return errors.New("the limit is 0: sending is suspended")
-		}
-		retryAfter, err := send(ctx, job)
+		retryAfter, err := send(ctx, t)
 		if retryAfter <= 0 {
 			return err
 		}
@@ -47,33 +58,34 @@ func deliver(ctx context.Context, limiter *redislimit.Limiter, send sender, job 
 	}
 }
 
-// runPool delivers jobs until there are no more.
-func runPool(ctx context.Context, limiter *redislimit.Limiter, workers int, jobs <-chan int, send sender) {
-	var pool sync.WaitGroup
-	for range workers {
-		pool.Go(func() {
-			for job := range jobs {
-				if err := deliver(ctx, limiter, send, job); err != nil {
-					log.Printf("job %d: %v", job, err)
-				}
-			}
-		})
-	}
-	pool.Wait()
-}
+// work keeps every tenant's workers busy for a while, and counts each tenant's jobs.
+func work(limiter *redislimit.Limiter, tenants []tenant, duration time.Duration, send sender) []atomic.Int64 {
+	ctx, stop := context.WithCancel(context.Background())
+	time.AfterFunc(duration, stop)
 
-// queue returns n jobs, numbered from 0.
-func queue(n int) <-chan int {
-	jobs := make(chan int, n)
-	for job := range n {
-		jobs <- job
+	delivered := make([]atomic.Int64, len(tenants))
+	var workers sync.WaitGroup
+	for i, t := range tenants {
+		for range t.workers {
+			workers.Go(func() {
+				for ctx.Err() == nil {
+					if err := deliver(ctx, limiter, t, send); err == nil {
+						delivered[i].Add(1)
+					} else if ctx.Err() == nil {
+						log.Printf("a worker of %s stops: %v", t.id, err)
+						return
+					}
+				}
+			})
+		}
 	}
-	close(jobs)
-	return jobs
+	workers.Wait()
+	return delivered
 }
 
 func main() {
 	addr := flag.String("redis", "localhost:6379", "the address of Redis")
+	duration := flag.Duration("for", 3*time.Second, "how long to work")
 	flag.Parse()
 
 	limiter, err := redislimit.New(redis.NewClient(&redis.Options{Addr: *addr}))
@@ -82,8 +94,9 @@ func main() {
 	}
 	defer limiter.Close()
 
-	runPool(context.Background(), limiter, 4, queue(10), func(_ context.Context, job int) (time.Duration, error) {
-		fmt.Printf("%s sent job %d\n", time.Now().Format("15:04:05.000"), job)
-		return 0, nil
-	})
+	tenants := []tenant{{"hog", 1, 100}, {"small", 1, 1}, {"tiny", 1, 1}}
+	delivered := work(limiter, tenants, *duration, func(context.Context, tenant) (time.Duration, error) { return 0, nil })
+	for i, t := range tenants {
+		fmt.Printf("%-5s  workers: %3d  jobs: %d\n", t.id, t.workers, delivered[i].Load())
+	}
 }

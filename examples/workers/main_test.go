@@ -2,7 +2,8 @@ package main
 
 import (
 	"context"
-	"strings"
+	"math"
+	"regexp"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -11,72 +12,66 @@ import (
 	"github.com/redislimit/redislimit/examples/internal/exampletest"
 )
 
-const jobCount = 30
+func accept(context.Context, tenant) (time.Duration, error) { return 0, nil }
 
-// runPools runs three pools on one queue, checks that each job is delivered
-// once, and returns the gaps between the calls that the upstream got. The
-// upstream gives its nth call the Retry-After in refusals[n].
-func runPools(t *testing.T, refusals map[int]time.Duration) (gaps []time.Duration) {
-	var (
-		mu        sync.Mutex
-		calls     int
-		last      time.Time
-		delivered [jobCount]int
-	)
-	send := func(_ context.Context, job int) (time.Duration, error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if calls++; calls > 1 {
-			gaps = append(gaps, time.Since(last))
-		}
-		last = time.Now()
-		if refusals[calls] == 0 {
-			delivered[job]++
-		}
-		return refusals[calls], nil
-	}
-
-	limiter, jobs := exampletest.NewLimiter(t), queue(jobCount)
-	var pools sync.WaitGroup
-	for range 3 {
-		pools.Go(func() { runPool(t.Context(), limiter, 4, jobs, send) })
-	}
-	pools.Wait()
-	for job, times := range delivered {
-		if times != 1 {
-			t.Errorf("job %d was delivered %d times", job, times)
-		}
-	}
-	return gaps
-}
-
-func TestPoolsUseExactlyTheRate(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		for i, gap := range runPools(t, nil) {
-			if gap != 100*time.Millisecond {
-				t.Errorf("%v after call %d, want 100ms", gap, i+1)
+func TestTenantsShareTheRateByWeight(t *testing.T) {
+	const jobs = 500 // in ten seconds
+	for name, tenants := range map[string][]tenant{
+		"alone":    {{"a", 1, 1}},
+		"a hog":    {{"a", 1, 100}, {"b", 1, 1}, {"c", 1, 1}},
+		"weighted": {{"a", 1, 100}, {"b", 3, 1}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			delivered := work(exampletest.NewLimiter(t), tenants, 10*time.Second, accept)
+			var weights int
+			var total int64
+			for i, tenant := range tenants {
+				weights, total = weights+tenant.weight, total+delivered[i].Load()
 			}
-		}
-	})
+			if total > jobs+pool.Max() {
+				t.Errorf("%s: %d jobs are more than the upstream allows", name, total)
+			}
+			for i, tenant := range tenants {
+				if got, want := float64(delivered[i].Load()), float64(jobs*tenant.weight/weights); math.Abs(got-want) > want/10 {
+					t.Errorf("%s: %s got %v jobs, want about %v", name, tenant.id, got, want)
+				}
+			}
+		})
+	}
 }
 
 func TestOneRefusalPausesEveryWorker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const refused = 5
-		for i, gap := range runPools(t, map[int]time.Duration{refused: 30 * time.Second}) {
-			want := 100 * time.Millisecond
-			if i+1 == refused {
-				want = 30 * time.Second
+		const pause = 30 * time.Second
+		start := time.Now()
+		var mu sync.Mutex
+		var refusedAt time.Time
+		var atResume int64
+		send := func(context.Context, tenant) (time.Duration, error) {
+			mu.Lock()
+			defer mu.Unlock()
+			switch since := time.Since(refusedAt); {
+			case refusedAt.IsZero() && time.Since(start) > time.Second:
+				refusedAt = time.Now()
+				return pause, nil
+			case since > 0 && since < pause:
+				t.Errorf("a call came %v into the pause", since)
+			case since == pause:
+				atResume++
 			}
-			if gap != want {
-				t.Errorf("%v after call %d, want %v", gap, i+1, want)
-			}
+			return 0, nil
+		}
+		work(exampletest.NewLimiter(t), []tenant{{"a", 1, 100}, {"b", 1, 1}}, pause+2*time.Second, send)
+		if atResume == 0 || atResume > pool.Max() {
+			t.Errorf("%d calls came as the pause ended, want 1 to %d", atResume, pool.Max())
 		}
 	})
 }
 
+// The clock stands still, so only the burst is handed out.
 func TestProgram(t *testing.T) {
-	if got := exampletest.Output(t, main); strings.Count(got, "sent job") != 10 {
-		t.Errorf("want ten jobs sent, got:\n%s", got)
+	want := regexp.MustCompile(`^hog +workers: 100  jobs: [1-9]\nsmall .*\ntiny .*\n$`)
+	if got := exampletest.Output(t, main, "-for", "2s"); !want.MatchString(got) {
+		t.Errorf("got:\n%s", got)
 	}
 }

@@ -27,7 +27,7 @@ func NewLimiter(t *testing.T) *redislimit.Limiter {
 
 // Output runs an example's main on a miniredis whose clock stands still, and
 // returns what it printed.
-func Output(t *testing.T, main func()) string {
+func Output(t *testing.T, main func(), flags ...string) string {
 	t.Helper()
 	server := miniredis.RunT(t)
 	server.SetTime(time.Now().Truncate(time.Second))
@@ -37,9 +37,10 @@ func Output(t *testing.T, main func()) string {
 	}
 	defer out.Close()
 
-	args, flags, stdout := os.Args, flag.CommandLine, os.Stdout
-	defer func() { os.Args, flag.CommandLine, os.Stdout = args, flags, stdout }()
-	os.Args, flag.CommandLine, os.Stdout = []string{"example", "-redis", server.Addr()}, flag.NewFlagSet("example", flag.PanicOnError), out
+	args, commandLine, stdout := os.Args, flag.CommandLine, os.Stdout
+	defer func() { os.Args, flag.CommandLine, os.Stdout = args, commandLine, stdout }()
+	os.Args = append([]string{"example", "-redis", server.Addr()}, flags...)
+	flag.CommandLine, os.Stdout = flag.NewFlagSet("example", flag.PanicOnError), out
 	main()
 
 	printed, err := os.ReadFile(out.Name())
