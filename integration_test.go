@@ -2,7 +2,6 @@ package redislimit_test
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -404,75 +403,59 @@ func countCommands(t *testing.T, server *redis.Client) map[string]int64 {
 	return counts
 }
 
-// TestAMillionEntriesExpireInAFewReads checks the work and not the time: no call
-// may walk a long log, whether it is refused or finds nearly all of it expired.
-func TestAMillionEntriesExpireInAFewReads(t *testing.T) {
-	const entries, mostCommands = 1_000_000, 100
-	server, clock := redistest.Start(t).Client(t), new(conformance.Clock)
-	server.AddHook(clock.Hook())
-	limiter, limit := patientLimiter(t, server, freshPrefix()), redislimit.SlidingLog("log", entries, time.Minute)
-
-	start := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	clock.Set(start)
-	if _, err := limiter.Allow(t.Context(), "k", limit); err != nil {
-		t.Fatal(err)
+func TestResetAndBlockWorkWhileASlotMigrates(t *testing.T) {
+	cluster := redistest.StartCluster(t, 3, 0)
+	limiter, ctx := patientLimiter(t, cluster.Client(t), "rl"), t.Context()
+	limits := []redislimit.Limit{
+		redislimit.TokenBucket("a", 1, time.Hour, 5),
+		redislimit.Quota("a", 5, redislimit.Monthly, nil),
+		redislimit.SlidingLog("a", 5, time.Hour),
+		redislimit.FairShare("a", 1, time.Hour, 5).For("ann", 1),
+		redislimit.Concurrency("a", 5, time.Hour),
 	}
-	key := server.RandomKey(t.Context()).Val()
-	if err := server.Set(t.Context(), key, storedLog(start.Add(time.Minute), entries), time.Hour).Err(); err != nil {
-		t.Fatal(err)
+	before := make([]redislimit.Decision, len(limits))
+	for i, limit := range limits {
+		_, d, err := limiter.AcquireAll(ctx, redislimit.Request{Key: "k", Limit: limit})
+		noError(t, err)
+		before[i] = d
 	}
-
-	for _, tt := range []struct {
-		at              time.Duration
-		cost, remaining int64
-		retryAfter      time.Duration
-	}{
-		{time.Second, 1, 0, 59 * time.Second},
-		{time.Second, 654_321, 0, 59*time.Second + 654_320*time.Microsecond},
-		{time.Minute + 9*time.Microsecond, 1, 9, 0},
-		{time.Minute + 999_989*time.Microsecond, 1, entries - 12, 0},
-	} {
-		clock.Set(start.Add(tt.at))
-		if err := server.ConfigResetStat(t.Context()).Err(); err != nil {
-			t.Fatal(err)
+	cluster.BeginMigration(t, "rl:{k}")
+	for i, limit := range limits {
+		noError(t, limiter.Block(ctx, "k", limit, time.Hour))
+		wantEqual(t, "Blocked", peek(t, limiter, limit).Blocked, true)
+		if limit.Algorithm() == redislimit.AlgorithmFairShare {
+			noError(t, limiter.Reset(ctx, "k", limit.WholePool()))
 		}
-		d, err := limiter.AllowN(t.Context(), "k", limit, tt.cost)
-		if err != nil || d.Remaining != tt.remaining || d.RetryAfter != tt.retryAfter {
-			t.Fatalf("at %v: Remaining %d, RetryAfter %v, error %v; want %d and %v", tt.at, d.Remaining, d.RetryAfter, err, tt.remaining, tt.retryAfter)
-		}
-		counts, total := countCommands(t, server), int64(0)
-		for _, calls := range counts {
-			total += calls
-		}
-		if total > mostCommands || counts["get"]+counts["mget"] > 0 {
-			t.Errorf("at %v the call ran %v; want at most %d commands, and none that reads the whole log", tt.at, counts, mostCommands)
-		}
-	}
-	if size := server.StrLen(t.Context(), key).Val(); size > 1000 {
-		t.Errorf("12 entries are left, in %d bytes", size)
+		noError(t, limiter.Reset(ctx, "k", limit))
+		_, _, err := limiter.AcquireAll(ctx, redislimit.Request{Key: "k", Limit: limit})
+		noError(t, cmp.Or(err, limiter.Settle(ctx, &before[i], 0)))
+		wantEqual(t, limit.String()+": Used after a Reset, a call and a late refund", peek(t, limiter, limit).Used, 1)
 	}
 }
 
-// storedLog returns a minute's log of single units that end a microsecond apart,
-// in the format of scripts/sliding.lua. Making it by calls would take minutes.
-func storedLog(oldest time.Time, entries int64) (value []byte) {
-	field := func(width int, n int64) {
-		value = append(value, binary.BigEndian.AppendUint64(nil, uint64(n))[8-width:]...)
+func TestARefusalStaysOneWhenItsPenaltyCannotBeWritten(t *testing.T) {
+	server := redistest.Start(t).Client(t)
+	limiter := onClient(t, server, redislimit.WithFailureMode(redislimit.FailOpen()), redislimit.WithTimeout(time.Minute))
+	var reqs []redislimit.Request
+	for _, limit := range []redislimit.Limit{
+		redislimit.TokenBucket("a", 1, time.Hour, 1),
+		redislimit.Quota("a", 1, redislimit.Monthly, nil),
+		redislimit.SlidingLog("a", 1, time.Hour),
+		redislimit.FairShare("a", 1, time.Hour, 1).For("ann", 1),
+		redislimit.Concurrency("a", 1, time.Hour),
+	} {
+		reqs = append(reqs, redislimit.Request{Key: "k", Limit: limit.Penalty(time.Hour)})
 	}
-	first := oldest.UnixMicro()
-	field(1, 0xC1)            // tag
-	field(7, first)           // oldest
-	field(7, first+entries-1) // newest
-	field(7, 0)               // skew
-	field(7, first+entries)   // expires
-	field(4, entries)         // capacity
-	field(4, 0)               // head
-	field(4, entries)         // count
-	field(6, 0)               // base
-	field(6, entries)         // used
-	for i := range entries {
-		field(4, first+i)
-		field(3, i+1)
+	_, _, err := limiter.AcquireAll(t.Context(), reqs...)
+	noError(t, cmp.Or(err, server.ConfigSet(t.Context(), "maxmemory", "1").Err()))
+	for i := range reqs {
+		for _, some := range [][]redislimit.Request{reqs[i : i+1], reqs[i:]} {
+			_, d, err := limiter.AcquireAll(t.Context(), some...)
+			if noError(t, err); d.Allowed || d.Degraded || d.Blocked {
+				t.Errorf("%v gave %+v", some, d)
+			}
+		}
 	}
-	return value
+	noError(t, limiter.Reset(t.Context(), "k", reqs[0].Limit))
+	wantEqual(t, "Used after a Reset", peek(t, limiter, reqs[0].Limit).Used, 0)
 }

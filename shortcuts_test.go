@@ -1,7 +1,9 @@
 package redislimit_test
 
 import (
+	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -152,5 +154,78 @@ func TestReplicasWithLeasesShareOneLimit(t *testing.T) {
 		if admitted > 5000 || admitted < 5000-3*64-1 {
 			t.Errorf("%v admitted %d", limit, admitted)
 		}
+	}
+}
+
+func TestLeasesCauseNoPenalty(t *testing.T) {
+	server, first := stoppedAtNoon(t, redislimit.WithLease(100, time.Hour))
+	replicas := []*redislimit.Limiter{first, onMiniredis(t, server, redislimit.WithLease(100, time.Hour))}
+	limit := redislimit.FixedWindow("a", 200, time.Hour).Penalty(time.Hour)
+	for i := range 200 {
+		wantEqual(t, "Allowed", allow(t, replicas[min(i/25, 1)], limit).Allowed, true)
+	}
+}
+
+func TestABlockEndsALeaseWhateverItsNumbersAndWhereverItIs(t *testing.T) {
+	limit := redislimit.FixedWindow("a", 10_000, time.Hour)
+	for _, onItsWay := range []bool{false, true} {
+		inBubble(t, func(t *testing.T, b *bubble) {
+			limiter := b.replica(redislimit.WithLease(100, time.Minute))
+			for range 7 {
+				allow(t, limiter, limit)
+			}
+			if onItsWay {
+				b.delayReplies(100 * ms)
+			}
+			go func() { _, _ = limiter.Allow(t.Context(), "k", limit) }() // buys the lease
+			synctest.Wait()
+			b.delayReplies(0)
+			noError(t, limiter.Block(t.Context(), "k", limit.Resize(5, 0), time.Minute))
+			time.Sleep(time.Second)
+			wantEqual(t, "Blocked", allow(t, limiter, limit).Blocked, true)
+		})
+	}
+}
+
+func TestThisReplicasChangesEndItsRememberedRefusals(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *bubble) {
+		limiter, limit := b.replica(redislimit.WithRememberedRefusals(time.Hour)), redislimit.SlidingLog("a", 1, time.Hour)
+		both := func() redislimit.Decision {
+			d, err := limiter.AllowAll(t.Context(), redislimit.Request{Key: "k", Limit: limit}, redislimit.Request{Key: "k", Limit: redislimit.FixedWindow("b", 9, time.Hour)})
+			wantEqual(t, "the error", err, nil)
+			return d
+		}
+		admitted := both()
+		wantEqual(t, "Allowed", both().Allowed, false)
+		noError(t, limiter.Settle(t.Context(), admitted.Part("a"), 0))
+		wantEqual(t, "Allowed after Settle", both().Allowed, true)
+
+		b.delayReplies(100 * ms)
+		go both()
+		synctest.Wait()
+		b.delayReplies(0)
+		noError(t, limiter.Reset(t.Context(), "k", limit))
+		time.Sleep(time.Second)
+		wantEqual(t, "Allowed after a Reset that overtook a refusal", both().Allowed, true)
+	})
+}
+
+func TestShortcutsKeepOnlyCopiesOfKeysAndNotForLong(t *testing.T) {
+	for _, option := range []redislimit.Option{redislimit.WithLease(10, time.Second), redislimit.WithRememberedRefusals(time.Second)} {
+		synctest.Test(t, func(t *testing.T) {
+			limiter, limit := inMemory(t, option), redislimit.FixedWindow("a", 1, time.Second)
+			allow(t, limiter, limit)
+			before := liveBytes()
+			for i := range 4000 {
+				url := fmt.Sprintf("%08d", i) + strings.Repeat("x", 8<<10)
+				for range 2 {
+					_, err := limiter.Allow(t.Context(), url[:8], limit)
+					noError(t, err)
+				}
+			}
+			wantBetween(t, "the bytes in use", liveBytes(), 0, before+8e6)
+			time.Sleep(2 * time.Minute)
+			wantBetween(t, "the bytes in use later", liveBytes(), 0, before+1.5e6)
+		})
 	}
 }
