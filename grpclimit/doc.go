@@ -16,5 +16,6 @@
 //   - Internal for any other error, whose text is logged and never sent.
 //
 // [UnaryClient] and [StreamClient] pace calls to someone else's service across
-// all replicas.
+// all replicas, and [UnaryClientFunc] and [StreamClientFunc] choose the limits
+// for each call.
 package grpclimit

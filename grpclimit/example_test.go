@@ -2,6 +2,7 @@ package grpclimit_test
 
 import (
 	"context"
+	"errors"
 	"log"
 	"strings"
 	"time"
@@ -13,9 +14,13 @@ import (
 	"github.com/redislimit/redislimit/grpclimit"
 )
 
-var limiter *redislimit.Limiter // from redislimit.New
-
 func Example() {
+	limiter, err := redislimit.NewInMemory() // A service calls redislimit.New.
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer limiter.Close()
+
 	api := redislimit.TokenBucket("api", 100, time.Second, 200)
 	server := grpc.NewServer(
 		grpc.ChainUnaryInterceptor(grpclimit.Unary(limiter, api, grpclimit.ByIP())),
@@ -25,6 +30,12 @@ func Example() {
 }
 
 func ExampleUnaryFunc() {
+	limiter, err := redislimit.NewInMemory() // A service calls redislimit.New.
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer limiter.Close()
+
 	perAddress := redislimit.TokenBucket("address", 100, time.Second, 200)
 	perKey := redislimit.Quota("key", 10_000, redislimit.Daily, time.UTC)
 	byIP, byKey := grpclimit.ByIP(), grpclimit.ByMetadata("x-api-key")
@@ -33,21 +44,21 @@ func ExampleUnaryFunc() {
 		if strings.HasPrefix(method, "/grpc.health.v1.Health/") {
 			return nil, nil
 		}
-		address, err := byIP(ctx, method)
-		if err != nil {
-			return nil, err
-		}
-		key, err := byKey(ctx, method)
-		if err != nil {
-			return nil, err
-		}
-		return []redislimit.Request{{Key: address, Limit: perAddress}, {Key: key, Limit: perKey}}, nil
+		address, addressErr := byIP(ctx, method)
+		key, keyErr := byKey(ctx, method)
+		return []redislimit.Request{{Key: address, Limit: perAddress}, {Key: key, Limit: perKey}}, errors.Join(addressErr, keyErr)
 	}
 	server := grpc.NewServer(grpc.ChainUnaryInterceptor(grpclimit.UnaryFunc(limiter, choose)))
 	defer server.Stop()
 }
 
 func ExampleMessages() {
+	limiter, err := redislimit.NewInMemory() // A service calls redislimit.New.
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer limiter.Close()
+
 	streams := redislimit.Concurrency("streams", 10, 30*time.Second)
 	messages := redislimit.LeakyBucket("messages", 50, time.Second, 20)
 	server := grpc.NewServer(grpc.ChainStreamInterceptor(
@@ -58,11 +69,18 @@ func ExampleMessages() {
 }
 
 func ExampleUnaryClient() {
+	limiter, err := redislimit.NewInMemory() // A service calls redislimit.New.
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer limiter.Close()
+
 	upstream := redislimit.TokenBucket("billing", 20, time.Second, 1)
+	inFlight := grpclimit.WithLimits(redislimit.Concurrency("billing-calls", 8, 30*time.Second))
 	conn, err := grpc.NewClient("billing.example.com:443",
 		grpc.WithTransportCredentials(credentials.NewTLS(nil)),
-		grpc.WithChainUnaryInterceptor(grpclimit.UnaryClient(limiter, upstream, nil)),
-		grpc.WithChainStreamInterceptor(grpclimit.StreamClient(limiter, upstream, nil)),
+		grpc.WithChainUnaryInterceptor(grpclimit.UnaryClient(limiter, upstream, nil, inFlight)),
+		grpc.WithChainStreamInterceptor(grpclimit.StreamClient(limiter, upstream, nil, inFlight)),
 	)
 	if err != nil {
 		log.Fatal(err)

@@ -32,16 +32,19 @@ func newGate(l *redislimit.Limiter, opts []Option) *gate {
 }
 
 func (g *gate) chargeChosen(choose ChooseFunc) *gate {
-	if g.choose = choose; choose == nil {
+	if choose == nil {
 		g.LogMistake(admit.ErrNoFunc)
-		g.choose = missingFunc
 	}
+	g.choose = orMissing(choose)
 	return g
 }
 
-// missingFunc stands in for a nil key or choose function.
-func missingFunc(context.Context, string, any) ([]redislimit.Request, error) {
-	return nil, admit.ErrNoFunc
+// orMissing replaces a nil choose with one that fails every call.
+func orMissing(choose ChooseFunc) ChooseFunc {
+	if choose != nil {
+		return choose
+	}
+	return func(context.Context, string, any) ([]redislimit.Request, error) { return nil, admit.ErrNoFunc }
 }
 
 func (g *gate) chargeOne(limit redislimit.Limit, keyOf KeyFunc) *gate {

@@ -39,9 +39,21 @@ func WithLogger(l *slog.Logger) Option {
 // A ClientOption changes how a client interceptor treats its upstream.
 type ClientOption func(*pacer)
 
-// WithMaxBlock caps an upstream's RetryInfo, so that one wrong reply can't stop
-// every replica for days. The default is five minutes. With zero, no reply
-// blocks anything.
+// WithLimits adds limits that each call waits for too, under the same key. For
+// [UnaryClientFunc] and [StreamClientFunc], that is the connection's target.
+func WithLimits(limits ...redislimit.Limit) ClientOption {
+	return func(p *pacer) { p.limits = append(p.limits, limits...) }
+}
+
+// WithPause reads other signs that the upstream wants a pause. f sees the end of
+// every call, and returns the pause's length, or 0. If there is a RetryInfo too,
+// the longer stands.
+func WithPause(f func(Reply) time.Duration) ClientOption {
+	return func(p *pacer) { p.pause = f }
+}
+
+// WithMaxBlock caps a pause, so that one wrong reply can't stop every replica
+// for days. The default is five minutes. With zero, no reply blocks anything.
 func WithMaxBlock(d time.Duration) ClientOption {
 	return func(p *pacer) { p.maxBlock = d }
 }

@@ -10,8 +10,8 @@ import (
 )
 
 // A ChooseFunc picks the limits, keys and costs for a call. With none, the call
-// passes. Its msg is the request for [UnaryFunc], the message just received for
-// [MessagesFunc], and nil for [StreamFunc].
+// passes. Its msg is the request for [UnaryFunc] and [UnaryClientFunc], the
+// message just received for [MessagesFunc], and nil as a stream opens.
 type ChooseFunc func(ctx context.Context, method string, msg any) ([]redislimit.Request, error)
 
 // Unary charges each unary call one unit of limit, under the key that key gives

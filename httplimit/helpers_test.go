@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/redislimit/redislimit"
 	"github.com/redislimit/redislimit/internal/testkit/redistest"
@@ -21,6 +22,15 @@ var hello = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _
 func inMemory(t testing.TB, opts ...redislimit.Option) *redislimit.Limiter {
 	t.Helper()
 	l, err := redislimit.NewInMemory(opts...)
+	must(t, err)
+	t.Cleanup(func() { l.Close() })
+	return l
+}
+
+// replica returns a limiter with its own connections to store.
+func replica(t *testing.T, store *redistest.Server) *redislimit.Limiter {
+	t.Helper()
+	l, err := redislimit.New(store.Client(t), redislimit.WithTimeout(30*time.Second))
 	must(t, err)
 	t.Cleanup(func() { l.Close() })
 	return l

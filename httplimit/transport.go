@@ -2,71 +2,89 @@ package httplimit
 
 import (
 	"cmp"
-	"context"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/redislimit/redislimit"
-	"github.com/redislimit/redislimit/internal/adapter/admit"
+	"github.com/redislimit/redislimit/internal/adapter/outbound"
 )
 
-// DefaultMaxBlock is the longest that a [Transport] obeys a Retry-After for,
-// unless its MaxBlock is set.
-const DefaultMaxBlock = 5 * time.Minute
+// DefaultMaxBlock is the longest that a [Transport] pauses for, unless its
+// MaxBlock is set: five minutes.
+const DefaultMaxBlock = outbound.DefaultMaxBlock
 
-// ErrSuspended is a [Transport]'s error for a limit of 0, which no wait would
-// get a call through.
+// ErrSuspended is [redislimit.ErrSuspended]: a [Transport]'s error for a limit
+// of 0, which no wait would get a call through.
 var ErrSuspended = redislimit.ErrSuspended
 
-// A Transport is an [http.RoundTripper] that waits on a shared limit before
-// each call, redirects included. When the upstream answers 429 with a
-// Retry-After, it blocks the key for that long on every replica. The caller
-// still gets the 429: a Transport never repeats a request.
-//
-// A call whose wait would outlast its deadline fails at once, unsent, with an
+// A Transport is an [http.RoundTripper] that waits on shared limits before each
+// call, redirects included. A call waits until all its limits pass together, so
+// give them to one Transport: stacked ones let calls bunch up between them. A
+// call whose wait would outlast its deadline fails at once, unsent, with an
 // error that matches [context.DeadlineExceeded].
+//
+// The permit of a Concurrency limit is held until the reply's body is closed or
+// read to its end, or the request's context ends.
+//
+// When the upstream answers 429, 503 or 403 with a Retry-After, the call's key
+// is blocked for that long on every replica. The caller still gets the reply: a
+// Transport never repeats a request.
 //
 // A Transport is safe for concurrent use, as long as its fields don't change.
 type Transport struct {
 	// Limiter is required.
 	Limiter *redislimit.Limiter
 
-	// Limit is charged one unit for each call. It can't be a Concurrency limit.
-	Limit redislimit.Limit
+	// Limit and each of Limits are charged one unit for each call. Limit may be
+	// left out if Limits or Choose is set.
+	Limit  redislimit.Limit
+	Limits []redislimit.Limit
 
-	// Key says which calls share an allowance. If it is nil, those to one host
-	// name do, whatever the port.
+	// Key says which calls share the allowance of Limit and Limits. If it is nil,
+	// those to one host name do, whatever the port.
 	Key KeyFunc
+
+	// Choose adds limits with keys and costs of their own. Of a call's several
+	// keys, a pause blocks only the first.
+	Choose func(*http.Request) ([]redislimit.Request, error)
+
+	// Pause reads other signs that the upstream wants a pause, and returns its
+	// length, or 0. It sees every reply, and must leave the body readable. If there
+	// is a Retry-After too, the longer stands.
+	Pause func(*http.Response) time.Duration
+
+	// MaxBlock caps a pause, so that one wrong reply can't stop every replica for
+	// days. Zero means [DefaultMaxBlock]; below zero, no reply blocks anything.
+	MaxBlock time.Duration
 
 	// Base makes the calls. If it is nil, [http.DefaultTransport] does.
 	Base http.RoundTripper
-
-	// MaxBlock caps a Retry-After, so that one wrong reply can't stop every
-	// replica for days. Zero means [DefaultMaxBlock]; below zero, no reply
-	// blocks anything.
-	MaxBlock time.Duration
 }
 
 // RoundTrip waits for the request's turn, and then sends it.
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	key, err := t.wait(r)
+	call, err := t.wait(r)
 	if err != nil {
 		if r.Body != nil {
 			r.Body.Close() // A RoundTripper must, even when it fails.
 		}
 		return nil, err
 	}
+	heldByBody := false
+	defer func() { // This also covers a panic in Base or Pause.
+		if !heldByBody {
+			call.Release()
+		}
+	}()
 
 	resp, err := t.base().RoundTrip(r)
-	if err != nil || resp.StatusCode != http.StatusTooManyRequests {
+	if err != nil {
 		return resp, err
 	}
-	if d := retryAfter(resp.Header, time.Now(), cmp.Or(t.MaxBlock, DefaultMaxBlock)); d > 0 {
-		// The other replicas need the block even if this caller has left. If it
-		// fails, observers are told, and the caller still needs the reply.
-		_ = t.Limiter.Block(context.WithoutCancel(r.Context()), key, t.Limit, d)
+	call.Pause(t.pauseFor(resp))
+	if heldByBody = call.HasPermit() && resp.Body != nil && resp.Body != http.NoBody; heldByBody {
+		resp.Body = releasing(r.Context(), resp, call.Release)
 	}
 	return resp, nil
 }
@@ -85,54 +103,47 @@ func (t *Transport) base() http.RoundTripper {
 	return t.Base
 }
 
-// wait returns the request's key once the limit has admitted it.
-func (t *Transport) wait(r *http.Request) (string, error) {
-	if t.Limiter == nil {
-		return "", admit.ErrNoLimiter
+func (t *Transport) wait(r *http.Request) (outbound.Call, error) {
+	var chosen []redislimit.Request
+	var err error
+	if t.Choose != nil {
+		if chosen, err = t.Choose(r); err != nil {
+			return outbound.Call{}, err
+		}
 	}
-	keyOf := t.Key
-	if keyOf == nil {
-		keyOf = byHost
-	}
-	key, err := keyOf(r)
+	reqs, err := outbound.Requests(t.limits(), func() (string, error) { return t.key(r) }, chosen)
 	if err != nil {
-		return "", err
+		return outbound.Call{}, err
 	}
-	if key == "" {
-		return "", ErrNoKey
-	}
-	d, err := t.Limiter.Wait(r.Context(), key, t.Limit)
-	if err == nil && !d.Allowed {
-		err = ErrSuspended
-	}
-	return key, err
+	return outbound.Wait(r.Context(), t.Limiter, reqs)
 }
 
-func byHost(r *http.Request) (string, error) {
-	if r.URL == nil {
+// limits keeps a zero Limit if nothing else is set, so that the call fails.
+func (t *Transport) limits() []redislimit.Limit {
+	if t.Limit == (redislimit.Limit{}) && (len(t.Limits) > 0 || t.Choose != nil) {
+		return t.Limits
+	}
+	return append([]redislimit.Limit{t.Limit}, t.Limits...)
+}
+
+func (t *Transport) key(r *http.Request) (string, error) {
+	switch {
+	case t.Key != nil:
+		return t.Key(r)
+	case r.URL == nil:
 		return "", ErrNoKey
 	}
 	return strings.ToLower(r.URL.Hostname()), nil
 }
 
-// retryAfter returns the wait that a reply asks for, up to ceiling. It is not
-// positive if the reply asks for none, or can't be understood.
-func retryAfter(h http.Header, now time.Time, ceiling time.Duration) time.Duration {
-	value := strings.TrimSpace(h.Get(headerRetryAfter))
-	if strings.Trim(value, "0123456789.") == "" { // The standard has no fractions, but some APIs do.
-		n, _ := strconv.ParseFloat(value, 64) // 0 if malformed, and infinite if too large.
-		if n >= ceiling.Seconds() {
-			return ceiling
-		}
-		return min(time.Duration(n*float64(time.Second)), ceiling)
+func (t *Transport) pauseFor(resp *http.Response) time.Duration {
+	ceiling := cmp.Or(t.MaxBlock, DefaultMaxBlock)
+	var d time.Duration
+	if asksToPause(resp.StatusCode) {
+		d = retryAfter(resp.Header, time.Now(), ceiling)
 	}
-	until, err := http.ParseTime(value)
-	if err != nil {
-		return 0
+	if t.Pause != nil {
+		d = max(d, t.Pause(resp))
 	}
-	// The date is by the upstream's clock, which may differ from ours.
-	if sent, err := http.ParseTime(h.Get("Date")); err == nil {
-		now = sent
-	}
-	return min(until.Sub(now), ceiling)
+	return min(d, ceiling)
 }
