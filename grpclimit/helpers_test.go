@@ -136,9 +136,9 @@ func upload(sizes ...int) caller {
 	}
 }
 
-func newLimiter(t *testing.T) *redislimit.Limiter {
+func newLimiter(t *testing.T, opts ...redislimit.Option) *redislimit.Limiter {
 	t.Helper()
-	l, err := redislimit.NewInMemory()
+	l, err := redislimit.NewInMemory(opts...)
 	if err != nil {
 		t.Fatal(err)
 	}

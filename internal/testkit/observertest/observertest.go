@@ -57,11 +57,18 @@ func testCalls(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserve
 		_, _ = l.AllowN(ctx, "k", wide, 10)
 		_ = l.Block(ctx, "k", wide, time.Minute)
 		_, _ = l.Allow(ctx, "k", wide)
+		_ = l.Unblock(ctx, "k", wide)
+		_, _ = l.Charge(ctx, "k", wide, 20)
+		_, _ = l.Allow(ctx, "k", redislimit.Unlimited("free").Ban(time.Now().Add(time.Hour)))
+		_, _ = l.Wait(ctx, "k", redislimit.SlidingLog("off", 0, time.Hour))
+		_, _, _ = l.WaitAll(ctx, redislimit.Request{Key: "k2", Limit: user}, redislimit.Request{Key: "k2", Limit: wide})
 	})
 	want(t, reg, "redislimit_decisions_total", map[string]float64{
-		`{degraded="false", limit="user", outcome="allowed"}`:   2,
+		`{degraded="false", limit="user", outcome="allowed"}`:   3,
 		`{degraded="false", limit="user", outcome="refused"}`:   1,
-		`{degraded="false", limit="wide", outcome="allowed"}`:   1,
+		`{degraded="false", limit="wide", outcome="allowed"}`:   2,
+		`{degraded="false", limit="free", outcome="blocked"}`:   1,
+		`{degraded="false", limit="off", outcome="refused"}`:    1,
 		`{degraded="false", limit="wide", outcome="held_back"}`: 1,
 		`{degraded="false", limit="wide", outcome="too_large"}`: 1,
 		`{degraded="false", limit="wide", outcome="blocked"}`:   1,
@@ -74,13 +81,18 @@ func testCalls(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserve
 		`{degraded="false", op="allow", outcome="allowed"}`:     1,
 		`{degraded="false", op="allow", outcome="shadowed"}`:    1,
 		`{degraded="false", op="allow", outcome="too_large"}`:   1,
-		`{degraded="false", op="allow", outcome="blocked"}`:     1,
+		`{degraded="false", op="allow", outcome="blocked"}`:     2,
+		`{degraded="false", op="wait", outcome="refused"}`:      1,
+		`{degraded="false", op="wait_all", outcome="allowed"}`:  1,
+		`{degraded="false", op="charge", outcome="ok"}`:         1,
+		`{degraded="false", op="unblock", outcome="ok"}`:        1,
 		`{degraded="false", op="wait", outcome="allowed"}`:      1,
 		`{degraded="false", op="peek", outcome="ok"}`:           1,
 		`{degraded="false", op="block", outcome="ok"}`:          1,
 	})
 	want(t, reg, "redislimit_call_duration_seconds_sum", map[string]float64{
 		`{op="wait"}`: 2, `{op="allow"}`: 0, `{op="allow_all"}`: 0, `{op="peek"}`: 0, `{op="block"}`: 0,
+		`{op="wait_all"}`: 0, `{op="charge"}`: 0, `{op="unblock"}`: 0,
 	})
 	buckets := read(t, reg, "redislimit_call_duration_seconds_bucket")
 	if buckets[`{le="1", op="wait"}`] != 0 || buckets[`{le="2.5", op="wait"}`] != 1 {
