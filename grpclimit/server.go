@@ -17,6 +17,8 @@ type ChooseFunc func(ctx context.Context, method string, msg any) ([]redislimit.
 // Unary charges each unary call one unit of limit, under the key that key gives
 // for it. Otherwise it works as [UnaryFunc] does. An invalid limit is logged at
 // once, and every call then gets Internal.
+//
+// With a FairShare, each key is a member of weight 1 in the pool "global".
 func Unary(l *redislimit.Limiter, limit redislimit.Limit, key KeyFunc, opts ...Option) grpc.UnaryServerInterceptor {
 	return newGate(l, opts).chargeOne(limit, key).unary
 }

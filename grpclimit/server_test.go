@@ -278,3 +278,19 @@ func TestOutageFollowsTheFailureMode(t *testing.T) {
 		wantCode(t, call(t.Context(), open), codes.OK)
 	}
 }
+
+func TestFairShareKeepsRoomForANewcomer(t *testing.T) {
+	forBothKinds(t, func(t *testing.T, call caller) {
+		pool := redislimit.FairShare("pool", 1, time.Hour, 10)
+		c := serve(t, &service{}, limited(newLimiter(t), pool, grpclimit.ByMetadata("tenant"))...).client(t)
+		as := func(tenant string) error {
+			return call(metadata.AppendToOutgoingContext(t.Context(), "tenant", tenant), c)
+		}
+		for range 10 {
+			_ = as("hog")
+		}
+		wantCode(t, as("hog"), codes.ResourceExhausted)
+		wantCode(t, as("newcomer"), codes.OK)
+		wantCode(t, as(""), codes.InvalidArgument)
+	})
+}

@@ -12,6 +12,8 @@ import (
 // Middleware charges each request one unit of limit, under the key that key
 // gives for it. Otherwise it works as [MiddlewareFunc] does. An invalid limit is
 // logged at once, and every request then gets a 500.
+//
+// With a FairShare, each key is a member of weight 1 in the pool "global".
 func Middleware(l *redislimit.Limiter, limit redislimit.Limit, key KeyFunc, opts ...Option) func(http.Handler) http.Handler {
 	if key == nil {
 		return MiddlewareFunc(l, nil, opts...)

@@ -39,17 +39,25 @@ func Apply[T any, O ~func(*T)](to *T, opts []O) *T {
 	return to
 }
 
+// GlobalKey is the key of a limit that all clients share, such as the pool of a
+// FairShare.
+const GlobalKey = "global"
+
 // Request returns the request for one unit of limit, given the results of a key
-// function. A limit that refuses nobody does without its key.
+// function. A limit that refuses nobody does without its key. For a FairShare
+// that has no member yet, the key is the member.
 func (g *Gate) Request(ctx context.Context, limit redislimit.Limit, key string, keyErr error) (redislimit.Request, error) {
-	if keyErr == nil {
-		return redislimit.Request{Key: key, Limit: limit}, nil
+	if keyErr != nil {
+		if CanRefuse(limit) {
+			return redislimit.Request{}, keyErr
+		}
+		g.LogIfInternal(ctx, keyErr)
+		key = ""
 	}
-	if CanRefuse(limit) {
-		return redislimit.Request{}, keyErr
+	if _, weight := limit.Member(); weight == 0 && limit.Algorithm() == redislimit.AlgorithmFairShare {
+		return redislimit.Request{Key: GlobalKey, Limit: limit.For(key, 1)}, nil
 	}
-	g.LogIfInternal(ctx, keyErr)
-	return redislimit.Request{Limit: limit}, nil
+	return redislimit.Request{Key: key, Limit: limit}, nil
 }
 
 // Admit decides reqs, which must not be empty, and waits out any Delay. If ctx
@@ -78,10 +86,10 @@ func (g *Gate) Admit(ctx context.Context, reqs []redislimit.Request) (*redislimi
 
 // SkipKeyless lets a request do without a key for limits that refuse nobody, so
 // that trying a limit in shadow breaks no client. It returns [caller.ErrNoKey]
-// if any other limit lacks its key.
+// if any other limit lacks its key. An empty member counts as no key.
 func SkipKeyless(reqs []redislimit.Request) ([]redislimit.Request, error) {
 	for i := range reqs {
-		if reqs[i].Key != "" {
+		if member, weight := reqs[i].Limit.Member(); reqs[i].Key != "" && (member != "" || weight == 0) {
 			continue
 		}
 		if CanRefuse(reqs[i].Limit) {

@@ -29,7 +29,7 @@ type Factory func(t testing.TB, reg *prometheus.Registry) redislimit.StatsObserv
 // Run tests the observers that newObserver makes.
 func Run(t *testing.T, newObserver Factory) {
 	for name, test := range map[string]func(*testing.T, *prometheus.Registry, redislimit.StatsObserver){
-		"Calls": testCalls, "Labels": testLabels, "Nodes": testNodes, "Outage": testOutage, "Closed": testClosed,
+		"Calls": testCalls, "Labels": testLabels, "Nodes": testNodes, "Outage": testOutage, "Closed": testClosed, "Members": testMembers,
 	} {
 		t.Run(name, func(t *testing.T) {
 			reg := prometheus.NewPedanticRegistry()
@@ -95,8 +95,8 @@ func testCalls(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserve
 		`{op="wait_all"}`: 0, `{op="charge"}`: 0, `{op="unblock"}`: 0,
 	})
 	buckets := read(t, reg, "redislimit_call_duration_seconds_bucket")
-	if buckets[`{le="1", op="wait"}`] != 0 || buckets[`{le="2.5", op="wait"}`] != 1 {
-		t.Errorf("a wait of 2s is not between 1 and 2.5 in %v", buckets)
+	if buckets[`{le="1", op="wait"}`] != 1 || buckets[`{le="2.5", op="wait"}`] != 2 {
+		t.Errorf("want a wait under 1s and one between 1 and 2.5 in %v", buckets)
 	}
 }
 
@@ -122,6 +122,19 @@ func testLabels(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserv
 	if strings.Contains(fmt.Sprint(families), "secret") {
 		t.Error("a key is in the metrics")
 	}
+}
+
+func testMembers(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserver) {
+	l, err := redislimit.NewInMemory(redislimit.WithObserver(o))
+	must(t, err)
+	defer l.Close()
+	const members = 100
+	pool := redislimit.FairShare("pool", 1000, time.Hour, 1000)
+	for i := range members {
+		_, err := l.Allow(t.Context(), "k", pool.For(fmt.Sprint("tenant-", i), 1))
+		must(t, err)
+	}
+	want(t, reg, "redislimit_decisions_total", map[string]float64{`{degraded="false", limit="pool", outcome="allowed"}`: members})
 }
 
 func testNodes(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserver) {
