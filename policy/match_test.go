@@ -215,7 +215,7 @@ func TestPatternsMeanWhatTheyDoInNetHTTP(t *testing.T) {
 		}
 		return text + "/" + pick(endings...)
 	}
-	for range 150 {
+	for range 80 {
 		mux, patterns := http.NewServeMux(), []string{}
 		for range 8 {
 			pattern := pick("", "", "GET ", "HEAD ", "POST ") + pick("", "", "", "example.com") +

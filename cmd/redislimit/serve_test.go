@@ -94,7 +94,11 @@ func TestServeIsNotReadyWhileRedisRefusesWrites(t *testing.T) {
 	server := redistest.Start(t)
 	admin := server.Client(t)
 	svc := newShell(t, "on_failure: open\n"+testRules).on("redis://" + server.Addr).serve()
-	for _, setting := range []string{"maxmemory", "min-replicas-to-write"} {
+	settings := []string{"maxmemory", "min-replicas-to-write"}
+	if strings.Contains(admin.Info(t.Context(), "server").Val(), "redis_version:6.") {
+		settings = settings[:1] // Its scripts write however few replicas there are.
+	}
+	for _, setting := range settings {
 		eventually(t, "readiness", func() bool { return svc.get("/readyz").status == 200 })
 		must(t, admin.ConfigSet(t.Context(), setting, "1").Err())
 		wantStatus(t, svc.get("/readyz"), 503)
