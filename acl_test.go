@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -19,45 +16,32 @@ import (
 	"github.com/redislimit/redislimit/overrides"
 )
 
-const aclUser, aclPassword = "limiter", "password"
-
-// manualsACL returns the rules that the manual gives for every topology, and its extra ones for a Cluster.
-func manualsACL(t *testing.T) (rules, clusterRules []string) {
-	t.Helper()
-	page, err := os.ReadFile("docs/failures.md")
-	noError(t, err)
-	found := regexp.MustCompile("(?s)`(\\+cluster.*?)`.*```text\n(.*?)```").FindStringSubmatch(string(page))
-	if found == nil {
-		t.Fatal("docs/failures.md gives no ACL rules")
-	}
-	return strings.Fields(found[2]), strings.Fields(found[1])
-}
-
 func TestTheManualsACLIsEnough(t *testing.T) {
 	t.Parallel()
-	rules, clusterRules := manualsACL(t)
 	t.Run("standalone", func(t *testing.T) {
 		t.Parallel()
 		server := redistest.Start(t)
-		restrict(t, server, rules)
-		useEverything(t, redis.NewClient(&redis.Options{Addr: server.Addr, Username: aclUser, Password: aclPassword}))
+		restrict(t, server)
+		useEverything(t, redis.NewClient(&redis.Options{Addr: server.Addr, Username: redistest.ManualsUser, Password: redistest.ManualsPassword}))
 	})
 	t.Run("Cluster", func(t *testing.T) {
 		t.Parallel()
 		cluster := redistest.StartCluster(t, 3, 0)
 		for _, server := range cluster.Servers {
-			restrict(t, server, slices.Concat(rules, clusterRules))
+			restrict(t, server)
 		}
 		cluster.BeginMigration(t, "0") // its new keys are reached by ASK
-		useEverything(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), Username: aclUser, Password: aclPassword}))
+		useEverything(t, redis.NewClusterClient(&redis.ClusterOptions{
+			Addrs: cluster.Addrs(), Username: redistest.ManualsUser, Password: redistest.ManualsPassword,
+		}))
 	})
 }
 
-// restrict adds a user with the given rules. The test fails if the server denies that user anything,
+// restrict adds the manual's user. The test fails if the server denies that user anything,
 // since a denied command can also cost speed without failing a call.
-func restrict(t *testing.T, server *redistest.Server, rules []string) {
+func restrict(t *testing.T, server *redistest.Server) {
 	admin := server.Client(t)
-	noError(t, admin.ACLSetUser(t.Context(), aclUser, append([]string{"on", ">" + aclPassword}, rules...)...).Err())
+	redistest.AddManualsUser(t, server)
 	t.Cleanup(func() {
 		const all = 128
 		denials, err := admin.ACLLog(context.Background(), all).Result()

@@ -53,7 +53,7 @@ var (
 func onEachTopology(t *testing.T, test func(*testing.T, connector)) {
 	topologies := conformance.Topologies()
 	topologies["TLS and ACL"] = func(t *testing.T) connector {
-		rules, _ := manualsACL(t)
+		rules, _ := redistest.ManualsACL(t)
 		return conformance.Direct(*redistest.StartSecure(t, append(rules, "~rl-*")...))
 	}
 	conformance.OnEach(t, topologies, test)
