@@ -281,3 +281,17 @@ func TestOnlyADrainedQueueRetires(t *testing.T) {
 		}
 	})
 }
+
+// Under starvation, a worker can get a redirect after its jobs' deadline and before the watchdog runs.
+func TestARedirectThatComesTooLateIsNoOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, 0)
+		job := n.pool.Get(t.Context(), script.Take)
+		job.Err, job.Unsent = Transient{errors.New("ASK")}, true
+		w := &worker{queue: n.queue, jobs: []*Job{job}, sentAt: clock() - timeout}
+		w.complete(nil)
+		if err := job.Wait(); !errors.Is(err, ErrOverloaded) {
+			t.Errorf("got %v", err)
+		}
+	})
+}

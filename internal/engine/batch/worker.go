@@ -22,6 +22,8 @@ func (t Transient) Error() string { return t.Err.Error() }
 // Unwrap returns the cause.
 func (t Transient) Unwrap() error { return t.Err }
 
+func isTransient(err error) bool { return errors.As(err, new(Transient)) }
+
 // A worker is a goroutine that makes one trip at a time. Callers never make their own, since nothing
 // interrupts a go-redis read.
 type worker struct {
@@ -34,7 +36,7 @@ type worker struct {
 	jobs      []*Job
 	tag       string        // a key of the batch
 	sentAt    time.Duration // by the clock
-	sentAfter time.Duration // by the canary's count of time spent listening
+	sentAfter time.Duration // the last sign of life, by the canary's count of time spent listening
 	cause     error         // why the last attempt failed
 	timedOut  bool          // another worker has taken its place
 }
@@ -111,30 +113,33 @@ func (w *worker) complete(tripErr error) (again bool) {
 	q.mu.Lock()
 	now := clock()
 	late := w.timedOut || now-w.sentAt >= q.Timeout
+	// A failure that took this long may be this process's own, whatever its error says.
+	var timeoutErr error
+	if late || q.starved(now) {
+		timeoutErr = q.timeoutError(w, now)
+	}
 	q.reminder.enabled = tripErr == nil && len(w.jobs) >= fastBatch && q.waited(w.jobs[0], now) < reminderAge
 	w.separateRetries(!late && !q.closed)
+	again = w.hasBatch()
 
 	var change change
-	var instead error // replaces the jobs' own errors
 	if tripErr == nil {
-		change = q.answered(now)
-	} else {
-		q.breaker.noteFailure(tripErr)
-		if late || q.starved(now) {
-			instead = q.timeoutError(w, now)
-		}
-		if !w.hasBatch() && !w.timedOut {
-			change = q.tripFailed(cmp.Or(instead, tripErr), w.tag, now)
-		}
+		change, w.sentAfter = q.answered(now), q.canary.listened
+	} else if q.breaker.noteFailure(tripErr); !again && !w.timedOut {
+		change = q.tripFailed(cmp.Or(timeoutErr, tripErr), w.tag, now)
 	}
-	again = w.hasBatch()
+	closed := q.closed
 	q.mu.Unlock()
 	q.log(change)
 
 	for _, job := range w.ended {
 		err := job.Err
-		if err != nil && instead != nil {
-			err = instead
+		switch {
+		case err == nil || errors.Is(err, script.ErrApart) || errors.Is(err, script.ErrWithdrawn):
+		case closed && isTransient(err):
+			err = ErrClosed
+		case timeoutErr != nil:
+			err = timeoutErr
 		}
 		if !job.Finish(err) && err == nil && job.Orphaned != nil {
 			job.Orphaned(&job.Op)
@@ -151,7 +156,7 @@ func (w *worker) separateRetries(mayRetry bool) {
 		if job.Err != nil && job.Unsent {
 			job.state.CompareAndSwap(sent, waiting)
 		}
-		if job.Err != nil && mayRetry && !job.isFinished() && errors.As(job.Err, new(Transient)) {
+		if job.Err != nil && mayRetry && !job.isFinished() && isTransient(job.Err) {
 			retries, w.cause = append(retries, job), job.Err
 		} else {
 			w.ended = append(w.ended, job)
