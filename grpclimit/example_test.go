@@ -83,7 +83,8 @@ func ExampleUnaryClient() {
 		grpc.WithChainStreamInterceptor(grpclimit.StreamClient(limiter, upstream, nil, inFlight)),
 	)
 	if err != nil {
-		log.Fatal(err)
+		log.Print(err)
+		return
 	}
 	defer conn.Close()
 }

@@ -1,6 +1,7 @@
 package httplimit_test
 
 import (
+	"io"
 	"net/http"
 	"testing"
 	"time"
@@ -64,6 +65,37 @@ func BenchmarkOwnWork(b *testing.B) {
 			for b.Loop() {
 				w.header = http.Header{}
 				c.handler.ServeHTTP(w, c.r)
+			}
+		})
+	}
+}
+
+// BenchmarkTransport times a call that never has to wait, in memory and with no
+// network.
+func BenchmarkTransport(b *testing.B) {
+	rate := redislimit.TokenBucket("rate", 1e9, time.Second, 1e9)
+	daily := redislimit.Quota("daily", 1e12, redislimit.Daily, nil)
+	base := roundTripFunc(func(*http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(http.NoBody)}, nil
+	})
+	for _, c := range []struct {
+		name   string
+		limits []redislimit.Limit
+	}{
+		{"unlimited", []redislimit.Limit{redislimit.Unlimited("free")}},
+		{"one rate", []redislimit.Limit{rate}},
+		{"two rates", []redislimit.Limit{rate, daily}},
+		{"a rate and a permit", []redislimit.Limit{rate, oneAtATime}},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			b.ReportAllocs()
+			rt, r := &httplimit.Transport{Limiter: inMemory(b), Limits: c.limits, Key: byUser, Base: base}, newRequest()
+			for b.Loop() {
+				resp, err := rt.RoundTrip(r)
+				if err != nil {
+					b.Fatal(err)
+				}
+				resp.Body.Close()
 			}
 		})
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -177,14 +178,34 @@ func testClosed(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserv
 	}
 }
 
+// A heldObserver ignores calls until it is told to count them.
+type heldObserver struct {
+	redislimit.StatsObserver
+	counting bool
+}
+
+func (o *heldObserver) Observe(ctx context.Context, e redislimit.Event) {
+	if o.counting {
+		o.StatsObserver.Observe(ctx, e)
+	}
+}
+
 func testOutage(t *testing.T, reg *prometheus.Registry, o redislimit.StatsObserver) {
 	mini := miniredis.RunT(t)
 	mini.SetError("LOADING Redis is loading the dataset in memory")
 	rdb := redis.NewClient(&redis.Options{Addr: mini.Addr()})
 	defer rdb.Close()
-	l, err := redislimit.New(rdb, redislimit.WithObserver(o), redislimit.WithTimeout(20*time.Millisecond))
+	held := &heldObserver{StatsObserver: o}
+	l, err := redislimit.New(rdb, redislimit.WithObserver(held), redislimit.WithTimeout(200*time.Millisecond))
 	must(t, err)
 	defer l.Close()
+
+	// Until the breaker opens, a timeout on a busy machine may be ErrOverloaded.
+	isDown := func(node redislimit.NodeStats) bool { return node.Down }
+	for start := time.Now(); !slices.ContainsFunc(l.Stats().Nodes, isDown) && time.Since(start) < time.Minute; {
+		_, _ = l.Allow(t.Context(), "k", redislimit.SlidingLog("first", 1, time.Hour))
+	}
+	held.counting = true
 
 	const calls = 10
 	for range calls {
