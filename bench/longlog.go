@@ -11,8 +11,9 @@ import (
 )
 
 var longLog = &table{
-	title:   "The worst scripts",
-	note:    "One sliding log grows to its n in entries. A call in its middle is settled, and then all but the last expire at once.",
+	title: "The worst scripts",
+	note: "One sliding log grows to its n in entries. A call in its middle is settled, then many that lie almost as deep " +
+		"as a refund reaches, and then all but the last expire at once.",
 	head:    scriptHead,
 	measure: (*match).longLog,
 }
@@ -27,7 +28,9 @@ func (m *match) longLog(ctx context.Context) ([]row, error) {
 		}
 	}
 	key := m.newKeyspace(1).turn(0, 0, 0).key
+	const depth = 4500
 	var middle redislimit.Decision
+	deep := make([]redislimit.Decision, min(mainCallers, m.n/4))
 	grow := func(limit redislimit.Limit, entries int64) error {
 		var taken atomic.Int64
 		return crowd(ctx, len(limiters), func(ctx context.Context, id int) error {
@@ -38,6 +41,9 @@ func (m *match) longLog(ctx context.Context) ([]row, error) {
 				}
 				if i == entries/2 {
 					middle = d
+				}
+				if place := i - max(entries-depth, entries/2+1); place >= 0 && place < int64(len(deep)) {
+					deep[place] = d
 				}
 			}
 			return nil
@@ -53,10 +59,10 @@ func (m *match) longLog(ctx context.Context) ([]row, error) {
 	m.per = time.Since(start)*trialShare*3/2 + 2*time.Second
 	limit, limiter := m.limit("api", m.n), limiters[0]
 	var grown time.Time
-	allowLeaving := func(remaining int64) error {
+	allowLeaving := func(least, most int64) error {
 		d, err := limiter.Allow(ctx, key, limit)
-		if err == nil && d.Remaining != remaining {
-			return fmt.Errorf("%d remain, not %d: the machine's speed changed too much", d.Remaining, remaining)
+		if err == nil && (d.Remaining < least || d.Remaining > most) {
+			return fmt.Errorf("%d remain, not %d to %d: the machine's speed changed too much", d.Remaining, least, most)
 		}
 		return err
 	}
@@ -71,11 +77,14 @@ func (m *match) longLog(ctx context.Context) ([]row, error) {
 			return grow(limit, m.n-1)
 		}},
 		{"Settle in the middle", func() error { return limiter.Settle(ctx, &middle, 0) }},
+		{"deep Settles at once", func() error {
+			return crowd(ctx, len(deep), func(ctx context.Context, id int) error { return limiter.Settle(ctx, &deep[id], 0) })
+		}},
 		{"a call on the full log", func() error {
-			return errors.Join(sleep(ctx, time.Second), allowLeaving(1))
+			return errors.Join(sleep(ctx, time.Second), allowLeaving(0, int64(len(deep))+1))
 		}},
 		{"mass expiry", func() error {
-			return errors.Join(sleep(ctx, time.Until(grown.Add(m.per))), allowLeaving(m.n-2))
+			return errors.Join(sleep(ctx, time.Until(grown.Add(m.per))), allowLeaving(m.n-2, m.n-2))
 		}},
 	} {
 		r, err := m.timeScripts(ctx, m.name+": "+step.name, step.work)

@@ -43,7 +43,7 @@ func main() {
 func run() error {
 	b := bench{tunings: tunings, out: os.Stdout}
 	flag.IntVar(&b.rounds, "rounds", 5, "rounds for each limiter, interleaved; the tables give medians")
-	flag.DurationVar(&b.roundTime, "time", 300*time.Millisecond, "length of a round")
+	flag.DurationVar(&b.roundTime, "time", 250*time.Millisecond, "length of a round")
 	flag.BoolVar(&b.alone, "alone", false, "leave out the peers")
 	pattern := flag.String("run", headline, "run the cells whose names match this `regexp`")
 	list := flag.Bool("list", false, "print the name of every cell, and run none")

@@ -125,8 +125,11 @@ func (w *worker) complete(tripErr error) (again bool) {
 	var change change
 	if tripErr == nil {
 		change, w.sentAfter = q.answered(now), q.canary.listened
-	} else if q.breaker.noteFailure(tripErr); !again && !w.timedOut {
-		change = q.tripFailed(cmp.Or(timeoutErr, tripErr), w.tag, now)
+	} else {
+		q.breaker.noteFailure(tripErr)
+		if !again && !w.timedOut {
+			change = q.tripFailed(cmp.Or(timeoutErr, tripErr), w.tag, now)
+		}
 	}
 	closed := q.closed
 	q.mu.Unlock()
