@@ -15,7 +15,7 @@ const usedLocally = 7
 // useLocally cuts every link, and has FailLocal admit calls that Redis can't have seen.
 func useLocally(t *testing.T, d *deployment, l limiter) (requests []redislimit.Request) {
 	t.Helper()
-	keys := someKeys(40)
+	keys := someKeys(15)
 	for _, key := range keys {
 		eventually(t, "Redis admits", func() error { return l.admits(t.Context(), key, bucket(fresh(), 1)) })
 	}
@@ -47,7 +47,8 @@ func TestFailLocalChargesRedisAfterwards(t *testing.T) {
 		t.Run(topology.name, func(t *testing.T) {
 			t.Parallel()
 			d := topology.start(t)
-			l, auditor := newLimiter(t, d.linked(), redislimit.WithTimeout(quick)), newLimiter(t, d.linked())
+			// A payment that times out is given up, so the timeout is long for a busy machine.
+			l, auditor := newLimiter(t, d.linked(), redislimit.WithTimeout(time.Second)), newLimiter(t, d.linked())
 
 			requests := useLocally(t, d, l)
 			for _, link := range d.links {

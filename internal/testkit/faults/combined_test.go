@@ -18,7 +18,7 @@ var seedFlag = flag.Uint64("faults.seed", 1, "the seed of TestCombinedFaults; 0 
 
 // TestCombinedFaults checks the seven promises after several faults at a time:
 //
-//  1. Never more than the limit, nor a refusal of what fits: the budgets and the stories.
+//  1. Never more than the limit, nor a refusal of what fits: the budgets, stories and waiters.
 //  2. No charge for a refusal, and none twice: the same, audited from another replica.
 //  3. Calls return in time: traffic.call.
 //  4. Every key has a TTL. The conformance suite shows that Redis's clock decides.
@@ -38,11 +38,13 @@ func TestCombinedFaults(t *testing.T) {
 			s := &storm{topology.start(t), t, rand.New(rand.NewPCG(uint64(i), seed)), someKeys(stormKeys)}
 			w := startWitness(t, s.direct(), s.keys)
 			tr := startSeededTraffic(t, s.linked, seed, s.keys)
+			finishWaiters := startWaiters(t, tr.limiters, s.keys[0])
 
 			for _, faults := range s.drawRounds() {
 				s.round(faults)
 			}
 			tr.finish(dataKept)
+			finishWaiters()
 
 			w.awaitRedis(t)
 			if n := w.failuresDuring(s.overloadProcess); n > 0 {

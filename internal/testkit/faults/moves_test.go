@@ -10,10 +10,10 @@ import (
 // The calls that a story draws from. Each returns nil if it doesn't suit the story so far.
 var (
 	rateMoves = []func(*story) *step{
-		(*story).allow, (*story).allow, (*story).allowUpTo, (*story).allowAll, (*story).allowAll, (*story).wait,
+		(*story).allow, (*story).allow, (*story).allowUpTo, (*story).allowAll, (*story).allowAll, (*story).wait, (*story).waitAll,
 		(*story).settle, (*story).settle, (*story).peek, (*story).reset, (*story).block, (*story).unblock, (*story).charge,
 	}
-	permitMoves = []func(*story) *step{(*story).acquire, (*story).acquireAll, (*story).release, (*story).peek}
+	permitMoves = []func(*story) *step{(*story).acquire, (*story).acquireAll, (*story).waitAll, (*story).release, (*story).peek}
 )
 
 func (s *story) cost() int64 { return 1 + s.random.Int64N(storyLimit/2) }
@@ -88,6 +88,16 @@ func (s *story) wait() *step {
 	}
 	return s.charging("WaitN", []int64{cost}, func(ctx context.Context, l limiter) (redislimit.Decision, error) {
 		return l.WaitN(ctx, a.Key, a.Limit, cost)
+	})
+}
+
+func (s *story) waitAll() *step {
+	costs := []int64{1, s.cost()} // the first may be a permit
+	if !s.accounts[0].passesAtOnce(costs[0]) || !s.accounts[1].passesAtOnce(costs[1]) {
+		return nil
+	}
+	return s.charging("WaitAll", costs, func(ctx context.Context, l limiter) (redislimit.Decision, error) {
+		return s.keep(l.WaitAll(ctx, s.requests(costs)...))
 	})
 }
 

@@ -148,12 +148,16 @@ func (tr *traffic) call(c *caller, run func(context.Context, limiter) (redislimi
 	if err == nil {
 		return d, nil
 	}
-	expected := errors.Is(err, redislimit.ErrUnavailable) || errors.Is(err, redislimit.ErrOverloaded) ||
-		c.deadline > 0 && errors.Is(err, context.DeadlineExceeded)
+	expected := isOutage(err) || c.deadline > 0 && errors.Is(err, context.DeadlineExceeded)
 	if !expected || d.Allowed || strings.Contains(err.Error(), secret) {
 		tr.t.Errorf("a call failed badly: Allowed %t, error %v", d.Allowed, err)
 	}
 	return d, err
+}
+
+// isOutage reports whether an error is one that a fault, in Redis or in this process, may cause.
+func isOutage(err error) bool {
+	return errors.Is(err, redislimit.ErrUnavailable) || errors.Is(err, redislimit.ErrOverloaded)
 }
 
 // awaitAnswers waits until Redis has decided more calls of every caller.
