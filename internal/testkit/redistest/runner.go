@@ -56,6 +56,7 @@ var chosenBackend = sync.OnceValues(func() (backend, error) {
 // requireBackend returns the chosen backend, or ends the test if there is none.
 func requireBackend(t TB) backend {
 	t.Helper()
+	record(t)
 	b, err := chosenBackend()
 	if err != nil {
 		unavailable(t, err)
