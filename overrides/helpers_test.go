@@ -20,6 +20,10 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	if config := os.Getenv(replicaVariable); config != "" {
+		runReplica(config)
+		return
+	}
 	os.Exit(redistest.Main(m))
 }
 
