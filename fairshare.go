@@ -163,5 +163,5 @@ func (s share) untilSlack(slack int64) time.Duration {
 	missing := (s.level+float64(slack))/float64(weight) - (shared - from)
 	drained := level - from - from*math.Expm1(-missing/shared)
 	waitMicros := min(math.Ceil(drained*float64(p.per)/float64(p.rate)), float64(micros(century)))
-	return max(wait, time.Duration(waitMicros)*time.Microsecond, time.Microsecond)
+	return max(wait, clamp(time.Duration(waitMicros)*time.Microsecond, time.Microsecond, p.untilLevel(0)))
 }

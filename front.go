@@ -155,6 +155,10 @@ func (n *line) ask() {
 	case len(group) == 1 && n.untilWorthAsking(front) <= 0 && n.shortestWait(front, 0) <= patience(front.ctx):
 		n.askAt = time.Now().Add(time.Millisecond) // never spin, whatever the answer
 	}
+	if res.err == nil {
+		n.checkTurns(false)
+		n.release()
+	}
 }
 
 // call makes one trip, and reports whether the request passed.
@@ -246,7 +250,6 @@ func (n *line) admit(group []*waiter, req request, res result) {
 			w.end(nil)
 		}
 	}
-	n.release()
 }
 
 // look finds out what has changed while the line slept.
@@ -266,7 +269,7 @@ func (n *line) look() {
 	if n.turns.lookedAt = time.Now(); res.err == nil {
 		n.turns.held = n.turns.held && n.changed
 		n.askAt = time.Time{}
-		n.checkTurns()
+		n.checkTurns(req.limit.spec != w.req.limit.spec)
 	} else {
 		n.changed, n.turns.held = false, false // the turns are paid for, whatever has become of Redis
 	}
@@ -322,6 +325,7 @@ func (n *line) hear(w *waiter, reqs []request, results []result) {
 		n.last, n.failed = answered{req: reqs[i], res: results[i], at: time.Now()}, false
 	}
 	w.req = reqs[i]
+	n.checkTurns(false)
 	n.newFront()
 }
 

@@ -173,15 +173,15 @@ func (n *line) nextLook() time.Time {
 	return next
 }
 
-// checkTurns sends the booked waiters back to the queue if the last answer has made their turns void: by a
-// block, a reset or other numbers.
-func (n *line) checkTurns() {
+// checkTurns sends the booked waiters back to the queue if their turns are void: because an override has
+// changed the limit, or the last answer shows a block, a ban or a reset.
+func (n *line) checkTurns(overridden bool) {
 	first, a := n.turns.first(), &n.last.res.answer
 	if first == nil {
 		return
 	}
 	blocked := n.last.at.Add(until(a.At, a.Blocked)).After(latest(first.turn, n.last.at))
-	if !blocked && !n.last.req.banned() && a.Epoch <= first.paid.answer.Epoch && n.last.req.limit.spec == first.req.limit.spec {
+	if !blocked && !n.last.req.banned() && a.Epoch <= first.paid.answer.Epoch && !overridden {
 		return
 	}
 	for i, w := range slices.Backward(n.turns.waiters) {

@@ -2,7 +2,7 @@
 --
 -- Rule:     A call passes if the permits held plus its cost are at most max. A permit runs out `ttl` after
 --           it was taken or renewed. The verbs take, renew and release have the permit's id as their argument.
--- From lib: now, admit, expiry, marks.
+-- From lib: now, admit, expiry, write, marks.
 -- Report:   the permits held, and when the last of them runs out.
 -- Stored:   a sorted set. A permit is the member "<id>:<1, 2, ...>", scored by when it runs out. The
 --           marks, if there are any, are a member with the score 0.
@@ -48,7 +48,7 @@ local function decide(request, key, value, ttl)
     if over[1] then
       redis.call('ZREM', key, unpack(over))
     end
-    redis.call('PEXPIRE', key, marks().ttl(request, expiry(ttl)))
+    write(request, key, nil, expiry(ttl))
   end
   return units, last, held, last
 end
@@ -60,12 +60,12 @@ function storage.read(_, key)
 end
 
 -- The new marks go in before the old ones come out, so that the key never vanishes while its slot migrates.
-function storage.saveMarks(request, key, bytes, ttl)
+function storage.saveMarks(request, key, bytes, expires)
   local lapsed = request.marks.lapsed
   if not lapsed then
     redis.call('ZADD', key, '0', bytes)
   end
-  redis.call('PEXPIRE', key, ttl)
+  write(request, key, nil, expires)
   if request.value and (lapsed or request.value ~= bytes) then
     redis.call('ZREM', key, request.value)
   end

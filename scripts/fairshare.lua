@@ -6,7 +6,7 @@
 --           finds room. All levels drain alike for each unit of weight, which gives equal rates.
 --           How far they have drained is the pool's virtual clock. It runs at the pool's rate times
 --           room / level, which comes to the rate divided by the busy members' weights.
--- From lib: now, struct, admit, drain, expiry, ttlUntil, marks.
+-- From lib: now, struct, admit, drain, expiry, write, marks.
 -- Report:   the pool's whole, fraction and rate. Then the member's level, as 2^48 + its whole units less
 --           the pool's, and its fraction of 2^48.
 -- Stored:   a hash. The field "pool" is
@@ -27,7 +27,6 @@
 local POOL, POOL_TAG, POOL_SIZE = '>BI7I6I6I5I7I7I7I7I6I7', 0xD1, 66
 local MEMBER, MEMBER_TAG, MEMBER_SIZE = '>BI7I7I6I6I6H', 0xD2, 35
 local ONE = 2 ^ 48
-local pool, field, member -- the pool's value, and the field and value of the member that is being decided
 local sweep, keepAlive
 
 -- levelOf drains a member's stored level to the pool's clock. It returns nothing for any other value.
@@ -42,7 +41,7 @@ end
 
 local function decide(request, key, value, rate, per, _, weight)
   local SECOND, CENTURY, MOST_UNITS, LAST_CLOCK = 1e6, 36525 * 86400e6, 2 ^ 47, 2 ^ 52
-  local max, verb = request.max, request.verb
+  local max, verb, pool, field = request.max, request.verb, request.pool, request.field
   local shared = max - (max - max % 8) / 8
   local tag, at, whole, fraction, storedRate, expires, born, fenced, clock, clockFraction, sweepAt = POOL_TAG, now, 0, 0, rate, 0, 0, 0, 0, 0, 0
   if pool and #pool > POOL_SIZE then
@@ -97,7 +96,7 @@ local function decide(request, key, value, rate, per, _, weight)
   end
 
   -- Store.
-  member = value
+  request.member = value
   local levelWhole, levelFraction = level - level % 1, math.min(math.ceil(level % 1 * ONE), ONE - 1)
   if units > 0 or at > now and request.mayWrite then
     local life = math.min((whole * per + fraction) / drainRate, CENTURY)
@@ -108,32 +107,31 @@ local function decide(request, key, value, rate, per, _, weight)
     sweepAt = not pool and now + SECOND or value and sweepAt or math.max(sweepAt - SECOND / 32, 0)
     local idle = nil
     if sweepAt <= now then
-      idle, cursor, sweepAt = sweep(key, cursor, born, clock, clockFraction)
+      idle, cursor, sweepAt = sweep(key, field, cursor, born, clock, clockFraction)
     end
-    member = struct.pack(MEMBER, MEMBER_TAG, born, clock, clockFraction, levelWhole, levelFraction, weight)
+    local member = struct.pack(MEMBER, MEMBER_TAG, born, clock, clockFraction, levelWhole, levelFraction, weight)
     redis.call('HSET', key, field, request.marks and marks().inFront(request, member, now) or member, 'pool',
       struct.pack(POOL, POOL_TAG, now, whole, fraction, drainRate, expires, born, fenced, clock, clockFraction, sweepAt) .. cursor)
+    request.member = member
     if idle and idle[1] then
       redis.call('HDEL', key, unpack(idle))
     end
     if renew then
-      keepAlive(key, ttlUntil(expires))
+      keepAlive(request, key, expires)
     end
   end
   return units, now, whole, fraction, drainRate, ONE + levelWhole - whole, levelFraction
 end
 
 -- keepAlive never shortens the TTL, which another member's block may need.
-function keepAlive(key, ttl)
-  if redis.call('PTTL', key) < tonumber(ttl) then
-    redis.call('PEXPIRE', key, ttl)
-  end
+function keepAlive(request, key, expires)
+  write(request, key, nil, math.max(expires, now + (redis.call('PTTL', key) - 1) * 1000))
 end
 
 -- sweep looks at some members, and returns the idle ones, the next cursor and the time of the next sweep.
 -- That is at once while it finds many, but one script looks at a bounded number.
 local sweptAt, swept
-function sweep(key, cursor, born, clock, clockFraction)
+function sweep(key, field, cursor, born, clock, clockFraction)
   local SECOND, MOST_SWEPT = 1e6, 2000
   if sweptAt ~= now then
     sweptAt, swept = now, 0
@@ -154,34 +152,34 @@ end
 
 local storage = {}
 
-function storage.read(request, key)
-  local MEMBER_NUMBER = 3
-  field = string.format('%d', request[MEMBER_NUMBER])
-  local values = redis.call('HMGET', key, 'pool', field)
-  pool = values[1]
+-- read leaves the pool's value and the member's field in the request. decide adds the member's value.
+function storage.read(request, key, _, _, member)
+  request.field = string.format('%d', member)
+  local values = redis.call('HMGET', key, 'pool', request.field)
+  request.pool = values[1]
   return values[2]
 end
 
-function storage.saveMarks(request, key, bytes, ttl)
-  local value = (request.marks.lapsed and '' or bytes) .. (member or '')
+function storage.saveMarks(request, key, bytes, expires)
+  local value = (request.marks.lapsed and '' or bytes) .. (request.member or '')
   if value == '' then
-    redis.call('HDEL', key, field)
+    redis.call('HDEL', key, request.field)
   else
-    redis.call('HSET', key, field, value)
-    keepAlive(key, ttl)
+    redis.call('HSET', key, request.field, value)
+    keepAlive(request, key, expires)
   end
   return true
 end
 
 -- A member's reset leaves its units in the pool. The pool's leaves a fence, unless the slot is migrating.
-function storage.reset(_, key)
-  if field ~= '0' then
-    redis.call('HDEL', key, field)
+function storage.reset(request, key)
+  if request.field ~= '0' then
+    redis.call('HDEL', key, request.field)
     return
   end
   marks().delete(key)
-  if pool and pcall(redis.call, 'HSET', key, 'pool', struct.pack(POOL, POOL_TAG, now, 0, 0, 1, 0, 0, now + 1, 0, 0, 0) .. '0') then
-    redis.call('PEXPIRE', key, ttlUntil(now))
+  if request.pool and pcall(redis.call, 'HSET', key, 'pool', struct.pack(POOL, POOL_TAG, now, 0, 0, 1, 0, 0, now + 1, 0, 0, 0) .. '0') then
+    write({}, key, nil, now)
   end
 end
 

@@ -133,7 +133,7 @@ function store(request, entry)
   local log = log
   local inRing, life, ring = log.count - 1, log.newest - log.skew - now, nil
   if log.count == 0 then
-    return marks().empty(request, log.key)
+    return write(request, log.key, '', now)
   elseif inRing == 0 and (log.expires == 0 or log.capacity > 8) then
     log.capacity, log.head, ring = 0, 0, ''
   elseif inRing > log.capacity or inRing * 2 + 8 < log.capacity then
@@ -157,17 +157,16 @@ function store(request, entry)
     redis.call('SETRANGE', log.key, string.format('%d', at), entry)
   end
   if renew then
-    redis.call('PEXPIRE', log.key, marks().ttl(request, log.expires))
+    write(request, log.key, nil, log.expires)
   end
 end
 
 -- Slow path: resizing the ring, debts, refunds, and marks in front of a long log.
-local library
 function slowPath()
-  if library then
+  local library = {}
+  slowPath = function()
     return library
   end
-  library = {}
   local LONG = 2 ^ 20 -- bytes. A longer ring never passes through Lua in one piece
 
   -- readRing returns n entries from the i-th on, as they are stored.
@@ -208,14 +207,14 @@ function slowPath()
     log.capacity = inRing > log.capacity and capacity or log.capacity
   end
 
-  function library.saveMarks(request, key, bytes, ttl)
+  function library.saveMarks(request, key, bytes, expires)
     local size = HEADER_SIZE + log.capacity * log.width
     if log.count == 0 then
-      redis.call('SET', key, bytes, 'PX', ttl) -- whatever ring there is has expired
+      write(request, key, '', expires) -- whatever ring there is has expired
     elseif size > LONG then
       move(0, request.marks.size == 0 and size or 0, #bytes)
       redis.call('SETRANGE', key, '0', bytes)
-      redis.call('PEXPIRE', key, ttl)
+      write(request, key, nil, expires)
     end
     return log.count == 0 or size > LONG
   end

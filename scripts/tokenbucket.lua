@@ -18,15 +18,15 @@
 --           peak      5 bytes: the fastest of its earlier rates
 --           changed   7 bytes: when the rate last changed
 
-local LEVEL, TAG, LEVEL_SIZE, HISTORY_SIZE = '>BI7I6I6I5I3', 0xB1, 28, 32
-local store, slowPath
+local slowPath
 
 -- A correction sets keepsRate, since the limit that it was given may be out of date.
-local function decide(request, key, value, rate, per, keepsRate)
+local function decide(request, key, value, limitRate, per, keepsRate)
+  local LEVEL, TAG, SIZE, SIZE_WITH_HISTORY, MOST_SPARE = '>BI7I6I6I5I3', 0xB1, 28, 60, 2 ^ 24 - 1
+
   -- Refill. A faster rate applies at once. A slower one waits for its first charge, so that the TTL holds.
-  local tag, at, whole, fraction, storedRate, spare = TAG, now, 0, 0, rate, 0
-  local size = value and #value or LEVEL_SIZE
-  if size ~= LEVEL_SIZE and size ~= LEVEL_SIZE + HISTORY_SIZE then
+  local tag, at, whole, fraction, storedRate, spare, size = TAG, now, 0, 0, limitRate, 0, value and #value or SIZE
+  if size ~= SIZE and size ~= SIZE_WITH_HISTORY then
     return
   elseif value then
     tag, at, whole, fraction, storedRate, spare = struct.unpack(LEVEL, value)
@@ -35,51 +35,43 @@ local function decide(request, key, value, rate, per, keepsRate)
     end
   end
   local expires = at + (whole * per + fraction) / storedRate + spare * 1000
-  local drainRate = (storedRate > rate or keepsRate == 1) and storedRate or rate
-  whole, fraction = drain(whole, fraction, now - at, drainRate, per)
+  local rate = (storedRate > limitRate or keepsRate == 1) and storedRate or limitRate
+  whole, fraction = drain(whole, fraction, now - at, rate, per)
 
   -- Compare.
   local units = admit(request, request.max - whole - (fraction > 0 and 1 or 0))
-  if request.verb ~= 'take' or size > LEVEL_SIZE or storedRate ~= rate or at > now then
-    return slowPath(request, key, value, units, whole, fraction, at, expires, storedRate, drainRate, rate, per, keepsRate)
-  end
-
-  -- Store.
-  if units > 0 then
+  local history, given, givenFraction
+  if request.verb == 'take' and size == SIZE and storedRate == limitRate and at <= now then
     whole = whole + units
-    expires = store(request, key, value, whole, fraction, rate, per, expires)
-  end
-  return units, expires, whole, fraction
-end
-
--- store overwrites the level in place while the TTL is long enough, which is Redis's cheapest write.
-function store(request, key, value, whole, fraction, rate, per, expires, history)
-  -- A bucket that empties in an instant stays a little longer, because making keys is Redis's dearest work.
-  local SHORTEST_LIFE, CENTURY, MOST_SPARE = 500e3, 36525 * 86400e6, 2 ^ 24 - 1
-  local life, m = (whole * per + fraction) / rate, request.marks
-  local spare = (expires - now - life) / 1000
-  local inPlace = value and spare >= 0 and spare <= MOST_SPARE and not (m and m.changed or history and #value == LEVEL_SIZE)
-  if not inPlace then
-    local shortest = per < SHORTEST_LIFE and per or SHORTEST_LIFE
-    life = life < CENTURY and life or CENTURY
-    expires = expiry(life > shortest and life or shortest)
-    spare = (expires - now - life) / 1000
-  end
-  local bytes = struct.pack(LEVEL, TAG, now, whole, fraction, rate, spare)
-  if history then
-    bytes = bytes .. history
-  end
-  if inPlace then
-    redis.call('SETRANGE', key, m and tostring(m.size) or '0', bytes)
   else
-    write(request, key, bytes, expires)
+    units, whole, fraction, rate, history, given, givenFraction =
+      slowPath(request, value, units, whole, fraction, at, expires, storedRate, rate, limitRate, per, keepsRate)
   end
-  return expires
+
+  -- Store. Overwriting the level in place, while the TTL is long enough, is Redis's cheapest write.
+  if units > 0 or at > now and request.mayWrite then
+    local life, m = (whole * per + fraction) / rate, request.marks
+    spare = (expires - now - life) / 1000
+    if value and spare >= 0 and spare <= MOST_SPARE and not (m and m.changed or history and size == SIZE) then
+      local level = struct.pack(LEVEL, TAG, now, whole, fraction, rate, spare)
+      redis.call('SETRANGE', key, m and tostring(m.size) or '0', history and level .. history or level)
+    else
+      -- A bucket that empties in an instant stays a little longer, because making keys is Redis's dearest work.
+      local SHORTEST_LIFE, CENTURY = 500e3, 36525 * 86400e6
+      local shortest = per < SHORTEST_LIFE and per or SHORTEST_LIFE
+      life = life < CENTURY and life or CENTURY
+      expires = expiry(life > shortest and life or shortest)
+      local level = struct.pack(LEVEL, TAG, now, whole, fraction, rate, (expires - now - life) / 1000)
+      write(request, key, history and level .. history or level, expires)
+    end
+  end
+  return units, expires, whole, fraction, (history or rate ~= limitRate) and rate, given, givenFraction
 end
 
--- Slow path: debts, bookings, leases, refunds, changes of rate and clock steps.
-function slowPath(request, key, value, units, whole, fraction, at, expires, storedRate, rate, limitRate, per, keepsRate)
-  local HISTORY, CENTURY, MOST_UNITS, GIVEN_WRAP = '>I7I6I7I5I7', 36525 * 86400e6, 2 ^ 48 - 1, 2 ^ 52
+-- Slow path: debts, bookings, leases, refunds, changes of rate and clock steps. It returns the units, the
+-- new level and rate, the history to store if there is one, and all the units given back.
+function slowPath(request, value, units, whole, fraction, at, expires, storedRate, rate, limitRate, per, keepsRate)
+  local LEVEL_SIZE, HISTORY, CENTURY, MOST_UNITS, GIVEN_WRAP = 28, '>I7I6I7I5I7', 36525 * 86400e6, 2 ^ 48 - 1, 2 ^ 52
   local verb, max = request.verb, request.max
   local given, givenFraction, booked, peak, changed = 0, 0, 0, 0, 0
   local hasHistory = value and #value > LEVEL_SIZE
@@ -175,15 +167,12 @@ function slowPath(request, key, value, units, whole, fraction, at, expires, stor
   if units > 0 and verb ~= 'refund' then
     whole, rate = whole + units, chargeRate
   end
-  if units > 0 or at > now and request.mayWrite then
-    if value and rate ~= storedRate then
-      marks().keep(request, emptyAt(rate), 0)
-      peak, changed, hasHistory = math.max(peak, storedRate), now, true
-    end
-    local history = hasHistory and struct.pack(HISTORY, given, givenFraction, booked, peak, changed)
-    expires = store(request, key, value, whole, fraction, rate, per, expires, history)
+  if value and rate ~= storedRate and (units > 0 or at > now) then
+    marks().keep(request, emptyAt(rate), 0)
+    peak, changed, hasHistory = math.max(peak, storedRate), now, true
   end
-  return units, expires, whole, fraction, (hasHistory or rate ~= limitRate) and rate, given, givenFraction
+  local history = hasHistory and struct.pack(HISTORY, given, givenFraction, booked, peak, changed)
+  return units, whole, fraction, rate, history, given, givenFraction
 end
 
 return decide

@@ -1,87 +1,83 @@
 -- Decides a batch of operations, in order. An operation charges all of its requests or none.
 --
 -- ARGV:   the keys, if they aren't declared in KEYS, and then the input. That is a list of runs:
+--           next        where the next run starts, or 0
 --           prefetch    how many keys, from the first, to read with one MGET now
 --           operations  how many alike operations the run holds. Each has the keys after the last one's
 --           most        the calls to admit if they fit. Callers who ask for the same are one operation
 --           least       the calls that must fit for nobody to be refused
---           count       how many requests an operation has. They follow, and then the arguments
---           arguments   how many arguments the verb has
---         A request is the place of its first key, its cost, and 1 if its verb and limit follow. Without
---         them it has those of the run before.
+--           count       how many requests an operation has, or 0 for a plain one: one request to take
+--           arguments   how many arguments the verb has. The requests follow, and then the arguments
+--         A request is the place of its first key, its cost, and where its limit is. That holds the
+--         algorithm, penalty, max, four numbers, verb, and 1 if it can refuse the other requests.
 -- Reply:  the time, and a record for each request, 8 bytes for each number. Where requests failed, it
 --         is a list of that and their messages.
+--
+-- A record is units * 16 plus flags, and then the report's first two numbers. The flags:
+--   1  fits    another call would fit
+--   2  more    the report's other three numbers follow
+--   4  marked  then come the end of the block, and the epoch
+--   8  failed  the record is this number alone, and has a message in the list
 
-local RUN, REQUEST, LIMIT = '>HHLLBB', '>HLB', '>ssBLLLLLL'
+local PLAIN_RUN, PLAIN_LIMIT, FITS, MORE, UNIT = '>I4HHLLBBHLI4', '>sLLLLLL', 1, 2, 16
 local input, keys = ARGV[#ARGV], KEYS[1] and KEYS or ARGV
 local time = redis.call('TIME')
 now = time[1] * 1e6 + time[2]
 output[1] = now
 
-local size, at, values, failures = 1, 1, nil, nil
+local size, next, values, failures = 1, #input > 0 and 1 or 0, nil, nil
+local request, lastLimitAt, lastName, decide, storage, penalty, a, b, c, d
 
-while at <= #input do
-  local prefetch, operations, most, least, count, arguments
-  prefetch, operations, most, least, count, arguments, at = struct.unpack(RUN, input, at)
+while next > 0 do
+  local at, prefetch, operations, most, least, count, _, first, cost, limitAt = next
+  next, prefetch, operations, most, least, count, _, first, cost, limitAt = struct.unpack(PLAIN_RUN, input, at)
   if prefetch > 0 and keys == KEYS then
     values = redis.pcall('MGET', unpack(keys, 1, prefetch)) -- if this fails, each key is read by itself
   end
 
-  for i = 1, count do
-    -- Naming every field at once spares the table from growing field by field.
-    local request = requests[i] or {0, 0, 0, 0, verb = '', name = '', decide = false, storage = false, binds = 0,
-      penalty = 0, max = 0, place = 0, cost = 0, calls = 0, mayWrite = false, fit = 0, value = false, marks = false}
-    local hasLimit, name
-    request.place, request.cost, hasLimit, at = struct.unpack(REQUEST, input, at)
-    if hasLimit == 1 then
-      request.verb, name, request.binds, request.penalty, request.max, request[1], request[2], request[3], request[4], at =
-        struct.unpack(LIMIT, input, at)
-      if name ~= request.name then
-        request.name, request.decide, request.storage = name, algorithm(name)
+  if count > 0 then
+    values, failures, slowPath = values or {}, failures or {''}, slowPath or general()
+    size = slowPath(input, at, keys, values, size, failures)
+  else
+    -- Fast path. A plain request has no marks to change, and raises SLOWPATH before it would.
+    request = request or {verb = 'take', cost = 0, max = 0, calls = 0, mayWrite = false, value = false, fit = 0, plain = true}
+    if limitAt ~= lastLimitAt then
+      local name
+      name, penalty, request.max, a, b, c, d = struct.unpack(PLAIN_LIMIT, input, limitAt)
+      if name ~= lastName then
+        decide, storage = algorithm(name)
       end
+      lastLimitAt, lastName = limitAt, name
     end
-    requests[i] = request
-  end
-  if arguments > 0 then
-    local list = {struct.unpack(string.rep('>L', arguments), input, at)}
-    at = list[arguments + 1]
-    for i = 1, count do
-      requests[i].arguments = list
-    end
-  end
+    request.cost, request.calls, request.mayWrite = cost, most, least > 0
 
-  for offset = 0, (operations - 1) * count, count do
-    -- Look at all but the first key, so that it is charged only for the calls that fit everywhere.
-    local calls = most
-    for i = 2, count do
-      local request = requests[i]
-      local place = request.place + offset
-      if not pcall(run, request, keys[place], values and values[place], 0, 0, output, size) then
-        request.value, calls = nil, 0
-      elseif request.fit < calls and request.binds == 1 then
-        calls = request.fit
-      end
-    end
-
-    for i = 1, count do
-      local request = requests[i]
-      local place = request.place + offset
-      local key, value = keys[place], values and values[place]
+    for place = first, first + operations - 1 do
+      local key, value, ok = keys[place], values and values[place], true
       if value ~= nil then
         values[place] = nil -- a later operation on this key must read it again
-      end
-      if i > 1 then
-        value = request.value
-      end
-      local ok, result = pcall(run, request, key, value, calls, least > calls and calls + 1 or least, output, size)
-      if not ok then
-        failures, calls = failures or {''}, 0
-        size = fail(request, key, result, failures, output, size)
+      elseif storage then
+        ok, value = pcall(storage.read, request, key, a, b, c, d)
       else
-        size = result
-        if request.fit < calls and request.binds == 1 then
-          calls = request.fit
+        ok, value = pcall(redis.call, 'GET', key)
+      end
+      local units, expires, used, second, third, fourth, fifth = value
+      if ok then
+        request.value = value
+        ok, units, expires, used, second, third, fourth, fifth = pcall(decide, request, key, value, a, b, c, d)
+      end
+
+      if not ok or not units or units == 0 and penalty > 0 then
+        values, failures, slowPath = values or {}, failures or {''}, slowPath or general()
+        if ok and not units and not storage then
+          values[place] = value -- it has marks, and nothing has been written
         end
+        size = slowPath(input, at, keys, values, size, failures, place - first, not ok and units ~= 'SLOWPATH' and units)
+      elseif third then
+        output[size + 1], output[size + 2], output[size + 3] = units * UNIT + MORE + (request.fit * cost > units and FITS or 0), used, second
+        output[size + 4], output[size + 5], output[size + 6], size = third, fourth or 0, fifth or 0, size + 6
+      else
+        output[size + 1], output[size + 2], output[size + 3] = units * UNIT + (request.fit * cost > units and FITS or 0), used, second
+        size = size + 3
       end
     end
   end

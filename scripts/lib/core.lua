@@ -64,20 +64,20 @@ local function expiry(life)
   return now + life + (life < MINUTE and life or MINUTE)
 end
 
--- ttlUntil is text, because Redis may hand a Lua number on as 1e+8. Redis counts a TTL from a millisecond
--- clock that it read before TIME, hence the 2.
-local function ttlUntil(time)
-  local millis = (time - now) / 1000 + 2
-  return string.format('%d', millis - millis % 1)
-end
-
--- write replaces a key's value, behind any marks, and gives it a TTL.
+-- write replaces a key's value, behind any marks, and gives it a TTL. Given no value, it sets only the TTL.
 local function write(request, key, value, expires)
   if request.marks then
     value, expires = marks().inFront(request, value, expires)
   end
-  local ttl = ttlUntil(expires)
-  if request.value then
+  -- Redis may hand a Lua number on as 1e+8, so integers go as text. It counts a TTL from a millisecond
+  -- clock that it read before TIME, hence the 2.
+  local millis = (expires - now) / 1000 + 2
+  local ttl = string.format('%d', millis - millis % 1)
+  if not value then
+    redis.call('PEXPIRE', key, ttl)
+  elseif value == '' then
+    redis.call('DEL', key)
+  elseif request.value then
     redis.call('SET', key, value, 'PX', ttl)
   elseif not redis.call('SET', key, value, 'PX', ttl, 'NX') then
     error('DAMAGED', 0) -- MGET shows a key of another type as missing

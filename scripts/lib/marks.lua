@@ -8,44 +8,42 @@
 --   keep     7 bytes: the key must live until then, for the refunds that may still come
 --
 -- An algorithm whose key isn't one short string gives these, of which only read is required:
---   read(request, key)                    returns the marks and what follows them, or false
---   saveMarks(request, key, bytes, ttl)   stores the marks, or returns false to have that done as for a
---                                         string. request.marks.lapsed says that they may be dropped
---   reset(request, key)                   forgets everything, in place of leaving marks behind
+--   read(request, key, the four numbers)     returns the marks and what follows them, or false
+--   saveMarks(request, key, bytes, expires)  stores the marks, or returns false to have that done as for
+--                                            a string. request.marks.lapsed says that they may be dropped
+--   reset(request, key)                      forgets everything, in place of leaving marks behind
 
-local library
 function marks()
-  if library then
+  local library = {}
+  marks = function()
     return library
   end
-  library = {}
   local LAYOUT, TAG, SIZE = '>BI7I7I7I7', 0xF1, 29
 
   -- change returns a key's marks, to be changed. Their size is 0 while none are stored.
   local function change(request)
+    if request.plain then
+      error('SLOWPATH', 0)
+    end
     request.marks = request.marks or {blocked = 0, epoch = 0, keep = 0, size = 0}
     request.marks.changed = true
     return request.marks
   end
 
-  -- encode returns the marks' bytes, and when the key goes if the rest of it expires at a given time.
-  local function encode(m, expires)
+  local function encode(m)
     m.changed, m.lapsed = false, math.max(m.blocked, m.keep) <= now
-    return struct.pack(LAYOUT, TAG, now, m.blocked, m.epoch, m.keep), math.max(expires, m.blocked, m.keep, now)
+    return struct.pack(LAYOUT, TAG, now, m.blocked, m.epoch, m.keep)
   end
 
-  -- ttl is the TTL of a key that expires at a given time, unless its marks are needed for longer.
-  function library.ttl(request, expires)
-    local m = request.marks
-    return ttlUntil(math.max(expires, now, m and m.blocked or 0, m and m.keep or 0))
-  end
-
-  -- inFront returns a value with the marks in front of it, if they are still needed, and when it goes.
+  -- inFront returns a value, if there is one, behind the marks that are still needed, and when the key goes.
   function library.inFront(request, value, expires)
-    local m, bytes = request.marks, nil
-    bytes, expires = encode(m, expires)
-    m.size = m.lapsed and 0 or SIZE
-    return m.lapsed and value or bytes .. value, expires
+    local m = request.marks
+    if value then
+      local bytes = encode(m)
+      m.size = m.lapsed and 0 or SIZE
+      value = m.lapsed and value or bytes .. value
+    end
+    return value, math.max(expires, m.blocked, m.keep, now)
   end
 
   -- keep makes the key live until `needed`. If that takes a change, it goes on to `ample`, which spares the next.
@@ -99,28 +97,10 @@ function marks()
   end
 
   local function save(request, key, expires)
-    local m, storage = request.marks, request.storage
-    local bytes, ttl = encode(m, expires), library.ttl(request, expires)
-    if storage and storage.saveMarks and storage.saveMarks(request, key, bytes, ttl) then
-      return
-    end
-    local value = (m.lapsed and '' or bytes) .. string.sub(redis.call('GET', key) or '', m.size + 1)
-    if value == '' then
-      redis.call('DEL', key)
-    else
-      redis.call('SET', key, value, 'PX', ttl)
-    end
-  end
-
-  -- empty leaves only the marks. It never deletes a key and then writes it, because Redis would refuse
-  -- the write while the key's slot migrates.
-  function library.empty(request, key)
-    local value = request.marks and library.inFront(request, '', now) or ''
-    if value == '' then
-      redis.call('DEL', key)
-    else
-      redis.call('PEXPIRE', key, library.ttl(request, now)) -- at maxmemory, SET passes only after another write
-      redis.call('SET', key, value, 'PX', library.ttl(request, now))
+    local storage = request.storage
+    if not (storage and storage.saveMarks and storage.saveMarks(request, key, encode(request.marks), expires)) then
+      request.value = redis.call('GET', key)
+      write(request, key, string.sub(request.value or '', request.marks.size + 1), expires)
     end
   end
 
@@ -132,7 +112,11 @@ function marks()
     elseif verb == 'reset' then
       library.fence(request, expires)
       request.marks.blocked = 0
-      library.empty(request, key)
+      -- At maxmemory, Redis takes a SET only after another write. That isn't a DEL, because Redis would
+      -- then refuse the SET while the key's slot migrates.
+      write(request, key, nil, now)
+      request.value = true -- or it has another type, and goes all the same
+      write(request, key, '', now)
     elseif verb == 'block' then
       change(request).blocked = math.max(blocked, now + request.arguments[1])
     elseif verb == 'unblock' and blocked > now then

@@ -17,6 +17,9 @@ type Call struct {
 	runs      []run
 	runKeys   []int
 	order     []int // of runs, as they are sent
+
+	limitAt   []uint32 // where the input has the limit of each part of the last run
+	newLimits []byte
 }
 
 type keyID struct {

@@ -2,14 +2,18 @@ package script
 
 import "encoding/binary"
 
-// AppendInput appends the script's last argument, as drivers/batch.lua reads it. It leaves out the
-// operations that are no longer wanted.
+// Where a run's header has the fields that are filled in later.
+const (
+	nextAt       = 0
+	prefetchAt   = 4
+	operationsAt = 6
+)
+
+// AppendInput appends the script's last argument to an empty slice, as drivers/batch.lua reads it. It
+// leaves out the operations that are no longer wanted.
 func (c *Call) AppendInput(input []byte) []byte {
 	var previous *run
-	var operationsAt, prefetch int
-	if c.shortKeys > 1 {
-		prefetch = c.shortKeys
-	}
+	var header int // where the last run starts
 	for _, i := range c.order {
 		r := &c.runs[i]
 		r.calls = 0
@@ -22,17 +26,25 @@ func (c *Call) AppendInput(input []byte) []byte {
 		case r.calls == 0:
 			continue
 		case previous != nil && c.follows(r, previous):
-			operations := input[operationsAt:]
+			operations := input[header+operationsAt:]
 			binary.BigEndian.PutUint16(operations, binary.BigEndian.Uint16(operations)+1)
 		default:
-			input = binary.BigEndian.AppendUint16(input, uint16(prefetch))
-			operationsAt, prefetch = len(input), 0
+			if previous != nil {
+				binary.BigEndian.PutUint32(input[header+nextAt:], position(input))
+			}
+			header = len(input)
 			input = c.appendRun(input, r, previous)
 		}
 		previous = r
 	}
+	if previous != nil && c.shortKeys > 1 {
+		binary.BigEndian.PutUint16(input[prefetchAt:], uint16(c.shortKeys))
+	}
 	return input
 }
+
+// position is where the next byte goes, as Lua counts.
+func position(input []byte) uint32 { return uint32(len(input) + 1) }
 
 // follows reports whether r asks the same as the run before, of the keys after that one's.
 func (c *Call) follows(r, previous *run) bool {
@@ -51,31 +63,45 @@ func (c *Call) follows(r, previous *run) bool {
 func (c *Call) placeOf(r *run, part int) int { return c.keys.values[c.runKeys[r.keys+part]].place }
 
 func (c *Call) appendRun(input []byte, r, previous *run) []byte {
+	const requestSize, numberSize = 14, 8
 	op, verb := r.first, verbs[r.first.Verb]
-	most, least := verb.most*r.calls, verb.least*r.calls
+	most, least, count := verb.most*r.calls, verb.least*r.calls, len(op.Parts)
 	if op.Verb == TakeUpTo {
 		most = op.Parts[0].Cost // calls of one unit each
 	}
-	input = appendNumbers(binary.BigEndian.AppendUint16(input, 1), most, least)
-	input = append(input, byte(len(op.Parts)), byte(len(op.Args)))
+	// The fast path starts a penalty only where it has charged nothing.
+	if op.Verb <= Look && count == 1 && len(op.Args) == 0 && (least <= 1 || op.Parts[0].Rule.Penalty == 0) {
+		count = 0
+	}
+	input = binary.BigEndian.AppendUint16(append(input, make([]byte, operationsAt)...), 1)
+	input = append(appendNumbers(input, most, least), byte(count), byte(len(op.Args)))
 
+	// New limits go after the requests and the arguments.
+	limitsAt := position(input) + uint32(len(op.Parts)*requestSize+len(op.Args)*numberSize)
+	c.newLimits = c.newLimits[:0]
+	c.limitAt = append(c.limitAt, make([]uint32, max(len(op.Parts)-len(c.limitAt), 0))...)
 	for i := range op.Parts {
-		part, rule := &op.Parts[i], &op.Parts[i].Rule
-		cost := part.Cost
+		part, cost := &op.Parts[i], op.Parts[i].Cost
 		if op.Verb == TakeUpTo {
 			cost = 1
 		}
-		input = appendNumbers(binary.BigEndian.AppendUint16(input, uint16(c.placeOf(r, i))), cost)
-		known := previous != nil && verbs[previous.first.Verb].name == verb.name &&
-			i < len(previous.first.Parts) && sameLimit(part, &previous.first.Parts[i])
-		if input = appendFlag(input, !known); !known {
-			input = append(append(input, verb.name...), 0)
-			input = append(append(input, rule.File.Name...), 0)
-			input = appendNumbers(appendFlag(input, !part.Soft), rule.Penalty, rule.Max)
-			input = appendNumbers(input, rule.Numbers[:]...)
+		if previous == nil || verbs[previous.first.Verb].name != verb.name || i >= len(previous.first.Parts) || !sameLimit(part, &previous.first.Parts[i]) {
+			c.limitAt[i] = limitsAt + uint32(len(c.newLimits))
+			c.newLimits = appendLimit(c.newLimits, verb.name, part)
 		}
+		input = appendNumbers(binary.BigEndian.AppendUint16(input, uint16(c.placeOf(r, i))), cost)
+		input = binary.BigEndian.AppendUint32(input, c.limitAt[i])
 	}
-	return appendNumbers(input, op.Args...)
+	return append(appendNumbers(input, op.Args...), c.newLimits...)
+}
+
+func appendLimit(input []byte, verb string, part *Part) []byte {
+	rule, binds := &part.Rule, byte(1)
+	if part.Soft {
+		binds = 0
+	}
+	input = appendNumbers(append(append(input, rule.File.Name...), 0), rule.Penalty, rule.Max)
+	return append(append(appendNumbers(input, rule.Numbers[:]...), verb...), 0, binds)
 }
 
 func appendNumbers(input []byte, numbers ...int64) []byte {
@@ -83,11 +109,4 @@ func appendNumbers(input []byte, numbers ...int64) []byte {
 		input = binary.BigEndian.AppendUint64(input, uint64(number))
 	}
 	return input
-}
-
-func appendFlag(input []byte, flag bool) []byte {
-	if flag {
-		return append(input, 1)
-	}
-	return append(input, 0)
 }

@@ -30,14 +30,14 @@ func Load(files fs.FS) (*Script, error) {
 	}
 
 	var library strings.Builder
-	for _, name := range []string{"lib/codec", "lib/core", "lib/marks", "drivers/request"} {
+	for _, name := range []string{"lib/codec", "lib/core", "lib/marks"} {
 		library.WriteString(read("scripts/" + name + ".lua"))
 	}
 	library.WriteString("local function algorithm(name)\n")
 	for _, name := range algorithms {
 		fmt.Fprintf(&library, "if name == '%s' then\n%send\n", strings.TrimSuffix(path.Base(name), ".lua"), read(name))
 	}
-	library.WriteString("end\n")
+	library.WriteString("end\n" + read("scripts/drivers/general.lua"))
 
 	s := &Script{Library: library.String(), Driver: read("scripts/drivers/batch.lua")}
 	s.Source = s.Library + s.Driver
