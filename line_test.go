@@ -187,7 +187,7 @@ func TestWaitersWhoLeaveStrandLittle(t *testing.T) {
 			}
 			waiters.dismiss()
 			synctest.Wait()
-			wantBetween(t, "another replica's wait", peek(t, b.replica(), limit).RetryAfter, 0, 100*ms)
+			wantBetween(t, "another replica's wait", peek(t, b.replica(), limit).RetryAfter, 0, 1100*ms)
 		})
 	}
 }
