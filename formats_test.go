@@ -78,6 +78,19 @@ func TestFormat1Opens(t *testing.T) {
 		wantEqual(t, "Remaining", peek(t, limiter, redislimit.Concurrency("a", 10, 30*time.Second)).Remaining, 8)
 	})
 
+	t.Run("a pool", func(t *testing.T) {
+		server, limiter := stoppedAtNoon(t)
+		const key, born = "rl:{k}:a:p1m", t0 - minute
+		server.HSet(key,
+			"pool", fields(1, 0xD1, 7, t0, 6, 30, 6, 0, 5, 10, 7, t0+hour, 7, born, 7, born, 7, 7, 6, 0, 7, t0+second)+"0",
+			"2588438304893288", fields(1, 0xD2, 7, born, 7, 5, 6, 0, 6, 24, 6, 0, 2, 2), // ann had 24, which has drained by 2 * 2
+			"4563827871947352", ban)
+		pool := redislimit.FairShare("a", 10, time.Minute, 80)
+		wantEqual(t, "ann's Remaining", peek(t, limiter, pool.For("ann", 2)).Remaining, (2*(70-30)-20)/3+1)
+		wantEqual(t, "bob's RetryAfter", peek(t, limiter, pool.For("bob", 1)).RetryAfter, time.Hour)
+		wantEqual(t, "ResetAfter", peek(t, limiter, pool.WholePool()).ResetAfter, 3*time.Minute)
+	})
+
 	t.Run("tags", func(t *testing.T) {
 		server, limiter := stoppedAtNoon(t)
 		for _, key := range []string{"%{a}", strings.Repeat("x", 129)} {

@@ -18,6 +18,7 @@
 --           used      6 bytes: the units of all entries
 --           the ring: for each entry its end / step, and the running total of units, both wrapping round
 --
+-- An end takes the fewest bytes that hold hold / step + 1. A total takes 3 bytes in a log and 6 in a window.
 -- Running totals let a binary search drop any number of expired entries, reading only a few.
 
 local HEADER, TAG, HEADER_SIZE = '>BI7I7I7I7I4I4I4I6I6', 0xC1, 53
