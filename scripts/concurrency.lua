@@ -2,10 +2,10 @@
 --
 -- Rule:     A call passes if the permits held plus its cost are at most max. A permit runs out `ttl` after
 --           it was taken or renewed. The verbs take, renew and release have the permit's id as their argument.
--- From lib: now, admit, expiry, write, marks.
+-- From lib: now, admit, expiry, write, headers.
 -- Report:   the permits held, and when the last of them runs out.
 -- Stored:   a sorted set. A permit is the member "<id>:<1, 2, ...>", scored by when it runs out. The
---           marks, if there are any, are a member with the score 0.
+--           header, if there is one, is a member with the score 0.
 
 local function decide(request, key, value, ttl)
   local MOST_MOVED, MOST_DROPPED = '200', '32' -- by one call, so that a large set can't hold Redis
@@ -59,9 +59,9 @@ function storage.read(_, key)
   return redis.call('ZRANGEBYSCORE', key, '0', '0')[1] or false
 end
 
--- The new marks go in before the old ones come out, so that the key never vanishes while its slot migrates.
-function storage.saveMarks(request, key, bytes, expires)
-  local lapsed = request.marks.lapsed
+-- The new header goes in before the old one comes out, so that the key never vanishes while its slot migrates.
+function storage.saveHeader(request, key, bytes, expires)
+  local lapsed = request.header.lapsed
   if not lapsed then
     redis.call('ZADD', key, '0', bytes)
   end
@@ -74,7 +74,7 @@ end
 
 -- No refund can come for a permit, so nothing needs to stay behind.
 function storage.reset(_, key)
-  marks().delete(key)
+  headers().delete(key)
 end
 
 return decide, storage

@@ -6,7 +6,7 @@
 --           finds room. All levels drain alike for each unit of weight, which gives equal rates.
 --           How far they have drained is the pool's virtual clock. It runs at the pool's rate times
 --           room / level, which comes to the rate divided by the busy members' weights.
--- From lib: now, struct, admit, drain, expiry, write, marks.
+-- From lib: now, struct, admit, drain, expiry, write, headers.
 -- Report:   the pool's whole, fraction and rate. Then the member's level, as 2^48 + its whole units less
 --           the pool's, and its fraction of 2^48.
 -- Stored:   a hash. The field "pool" is
@@ -17,7 +17,7 @@
 --           fenced    7 bytes: charges from before then are not refunded
 --           clock     7 + 6 bytes: whole, and fraction of 2^48
 --           sweepAt   7 bytes: when to look for idle members next. The rest is HSCAN's cursor
---           A member's field is a number made from its name. After any marks, it holds
+--           A member's field is a number made from its name. After any header, it holds
 --           tag       1 byte, 0xD2
 --           born      7 bytes: the pool's
 --           clock     7 + 6 bytes: the pool's, when the level was written
@@ -81,7 +81,7 @@ local function decide(request, key, value, rate, per, _, weight)
   local units = admit(request, share < room and share or room)
   if verb == 'refund' then
     -- The pool keeps no history, so only what can't have drained yet goes back.
-    local most, chargedAt, standing = marks().refundable(request)
+    local most, chargedAt, standing = headers().refundable(request)
     local back, backFraction = drain(standing, 0, now - chargedAt, drainRate, per)
     if back >= most then
       back, backFraction = most, 0
@@ -110,7 +110,7 @@ local function decide(request, key, value, rate, per, _, weight)
       idle, cursor, sweepAt = sweep(key, field, cursor, born, clock, clockFraction)
     end
     local member = struct.pack(MEMBER, MEMBER_TAG, born, clock, clockFraction, levelWhole, levelFraction, weight)
-    redis.call('HSET', key, field, request.marks and marks().inFront(request, member, now) or member, 'pool',
+    redis.call('HSET', key, field, request.header and headers().inFront(request, member, now) or member, 'pool',
       struct.pack(POOL, POOL_TAG, now, whole, fraction, drainRate, expires, born, fenced, clock, clockFraction, sweepAt) .. cursor)
     request.member = member
     if idle and idle[1] then
@@ -141,7 +141,7 @@ function sweep(key, field, cursor, born, clock, clockFraction)
   local page, idle = redis.call('HSCAN', key, cursor, 'COUNT', '100'), {}
   local fields = page[2]
   for i = 1, math.min(#fields, MOST_SWEPT), 2 do
-    local value, blocked = marks().strip(fields[i + 1])
+    local value, blocked = headers().strip(fields[i + 1])
     if fields[i] ~= 'pool' and fields[i] ~= field and not blocked and (levelOf(value, nil, born, clock, clockFraction) or 0) == 0 then
       idle[#idle + 1] = fields[i]
     end
@@ -160,8 +160,8 @@ function storage.read(request, key, _, _, member)
   return values[2]
 end
 
-function storage.saveMarks(request, key, bytes, expires)
-  local value = (request.marks.lapsed and '' or bytes) .. (request.member or '')
+function storage.saveHeader(request, key, bytes, expires)
+  local value = (request.header.lapsed and '' or bytes) .. (request.member or '')
   if value == '' then
     redis.call('HDEL', key, request.field)
   else
@@ -177,7 +177,7 @@ function storage.reset(request, key)
     redis.call('HDEL', key, request.field)
     return
   end
-  marks().delete(key)
+  headers().delete(key)
   if request.pool and pcall(redis.call, 'HSET', key, 'pool', struct.pack(POOL, POOL_TAG, now, 0, 0, 1, 0, 0, now + 1, 0, 0, 0) .. '0') then
     write({}, key, nil, now)
   end

@@ -3,7 +3,7 @@
 -- Rule:     A call passes if the window's count plus its cost is at most max. A window's numbers are its
 --           length, and 1 if it opens at a key's first call. A quota's are 0, the start and the end of
 --           the period that Go expects, and the end of the one after.
--- From lib: now, admit, expiry, write, marks.
+-- From lib: now, admit, expiry, write, headers.
 -- Report:   the count, and the window's end.
 -- Stored:   the count and then the window's end, as one decimal number, which Redis keeps in 8 bytes and
 --           INCRBY can charge. The end is 10 digits of seconds where every window ends on a whole
@@ -38,7 +38,7 @@ local function decide(request, key, value, window, start, finish, nextFinish)
     elseif storedEnds * tick > latest then
       -- The count stands for a whole window at least, so it can't end sooner than it would have.
       count, ends, isOpen, stepped = storedCount, latest, true, true
-      marks().fence(request, storedEnds * tick)
+      headers().fence(request, storedEnds * tick)
     elseif storedEnds * tick > now then
       count, ends, isOpen = storedCount, storedEnds * tick, true
     end
@@ -47,7 +47,7 @@ local function decide(request, key, value, window, start, finish, nextFinish)
   -- Compare.
   local units, before = admit(request, request.max - count), count
   if request.verb == 'refund' then
-    local most, chargedEnds = marks().refundable(request)
+    local most, chargedEnds = headers().refundable(request)
     units = chargedEnds == ends and math.min(most, count) or 0
     count = count - units
   elseif units > 0 then
@@ -55,8 +55,8 @@ local function decide(request, key, value, window, start, finish, nextFinish)
     count = count + units
   end
 
-  -- Store. INCRBY has 63 bits, and would go wrong on a count of 0 or behind marks.
-  if count > before and before > 0 and count < (tick == 1e6 and 9e8 or 900) and not request.marks then
+  -- Store. INCRBY has 63 bits, and would go wrong on a count of 0 or behind a header.
+  if count > before and before > 0 and count < (tick == 1e6 and 9e8 or 900) and not request.header then
     local one = tick == 1e6 and '10000000000' or '10000000000000000'
     redis.call('INCRBY', key, units == 1 and one or string.format('%d%s', units, string.sub(one, 2)))
   elseif units > 0 or stepped and request.mayWrite then

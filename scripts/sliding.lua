@@ -3,7 +3,7 @@
 --
 -- Rule:     Units charged at t stop counting at t - t % step + hold. A call passes if the units that still
 --           count plus its cost are at most max. The other two numbers are the widths of an entry's fields.
--- From lib: now, struct, admit, expiry, write, marks.
+-- From lib: now, struct, admit, expiry, write, headers.
 -- Report:   the units that count, when the last of them stops, when one more call will fit, and when
 --           there will next be more room.
 -- Stored:   tag       1 byte, 0xC1
@@ -13,7 +13,7 @@
 --           expires   7 bytes: the TTL lasts at least until then
 --           capacity  4 bytes: the ring's size in entries
 --           head      4 bytes: the first entry's place in the ring
---           count     4 bytes: entries, the last of which is in this header alone
+--           count     4 bytes: entries, the last of which is in this summary alone
 --           base      6 bytes: the running total before the first entry
 --           used      6 bytes: the units of all entries
 --           the ring: for each entry its end / step, and the running total of units, both wrapping round
@@ -21,10 +21,10 @@
 -- An end takes the fewest bytes that hold hold / step + 1. A total takes 3 bytes in a log and 6 in a window.
 -- Running totals let a binary search drop any number of expired entries, reading only a few.
 
-local HEADER, TAG, HEADER_SIZE = '>BI7I7I7I7I4I4I4I6I6', 0xC1, 53
+local SUMMARY, TAG, SUMMARY_SIZE = '>BI7I7I7I7I4I4I4I6I6', 0xC1, 53
 local find, store, slowPath
 
--- The key that is being decided: its header, the shape of its entries, and the piece that was read last.
+-- The key that is being decided: its summary, the shape of its entries, and the piece that was read last.
 local log = {key = 0, offset = 0, chunk = 0, chunkAt = 0, step = 0, endWidth = 0, width = 0, layout = 0, endWrap = 0, totalWrap = 0,
   oldest = 0, newest = 0, skew = 0, expires = 0, capacity = 0, head = 0, count = 0, base = 0, used = 0}
 
@@ -39,15 +39,15 @@ end
 local function decide(request, key, value, step, hold, endWidth, totalWidth)
   local MOST_ENTRIES = 1.1e6
   local log, tag = log, TAG
-  if value and #value < HEADER_SIZE then
+  if value and #value < SUMMARY_SIZE then
     return
   elseif value then
-    tag, log.oldest, log.newest, log.skew, log.expires, log.capacity, log.head, log.count, log.base, log.used = struct.unpack(HEADER, value)
+    tag, log.oldest, log.newest, log.skew, log.expires, log.capacity, log.head, log.count, log.base, log.used = struct.unpack(SUMMARY, value)
     if tag ~= TAG or log.count == 0 or log.count > log.capacity + 1 then
       return
     end
   end
-  log.key, log.offset, log.chunk, log.chunkAt, log.step = key, request.marks and request.marks.size or 0, value, 0, step
+  log.key, log.offset, log.chunk, log.chunkAt, log.step = key, request.header and request.header.size or 0, value, 0, step
   if log.endWidth ~= endWidth or log.width ~= endWidth + totalWidth then
     log.endWidth, log.width, log.endWrap, log.totalWrap = endWidth, endWidth + totalWidth, 256 ^ endWidth, 256 ^ totalWidth
     log.layout = string.format('>I%dI%d', endWidth, totalWidth)
@@ -58,7 +58,7 @@ local function decide(request, key, value, step, hold, endWidth, totalWidth)
   if not value or log.newest <= now + log.skew then
     log.oldest, log.newest, log.skew, log.expires, log.capacity, log.head, log.count, log.base, log.used = 0, 0, 0, 0, 0, 0, 0, 0, 0
   elseif log.newest - hold > now + log.skew then
-    marks().fence(request, log.newest - log.skew)
+    headers().fence(request, log.newest - log.skew)
     stepped, log.skew = true, log.newest - hold - now
   elseif log.oldest <= now + log.skew then
     drop(find(now + log.skew, 0))
@@ -98,7 +98,7 @@ end
 -- slice finds size bytes of the ring. It returns a string and where in it they start.
 local function slice(place, size)
   local CHUNK_SIZE = 256
-  local at = HEADER_SIZE + place * log.width
+  local at = SUMMARY_SIZE + place * log.width
   if at < log.chunkAt or at + size > log.chunkAt + #log.chunk then
     local from = log.offset + at
     local to = from + (size > CHUNK_SIZE and size or CHUNK_SIZE) - 1
@@ -129,7 +129,7 @@ function find(time, units)
   return high, ends, before, through
 end
 
--- store writes the header, and puts the entry that was the newest into the ring.
+-- store writes the summary, and puts the entry that was the newest into the ring.
 function store(request, entry)
   local log = log
   local inRing, life, ring = log.count - 1, log.newest - log.skew - now, nil
@@ -145,16 +145,16 @@ function store(request, entry)
     log.expires = expiry(life)
   end
 
-  local header = struct.pack(HEADER, TAG, log.oldest, log.newest, log.skew, log.expires, log.capacity, log.head, log.count, log.base, log.used)
+  local summary = struct.pack(SUMMARY, TAG, log.oldest, log.newest, log.skew, log.expires, log.capacity, log.head, log.count, log.base, log.used)
   log.chunk = ''
   if ring then
-    write(request, log.key, header .. ring, log.expires)
-    log.offset = request.marks and request.marks.size or 0
+    write(request, log.key, summary .. ring, log.expires)
+    log.offset = request.header and request.header.size or 0
     return
   end
-  redis.call('SETRANGE', log.key, log.offset == 0 and '0' or tostring(log.offset), header)
+  redis.call('SETRANGE', log.key, log.offset == 0 and '0' or tostring(log.offset), summary)
   if entry then
-    local at = log.offset + HEADER_SIZE + (log.head + inRing - 1) % log.capacity * log.width
+    local at = log.offset + SUMMARY_SIZE + (log.head + inRing - 1) % log.capacity * log.width
     redis.call('SETRANGE', log.key, string.format('%d', at), entry)
   end
   if renew then
@@ -162,7 +162,7 @@ function store(request, entry)
   end
 end
 
--- Slow path: resizing the ring, debts, refunds, and marks in front of a long log.
+-- Slow path: resizing the ring, debts, refunds, and a header in front of a long log.
 function slowPath()
   local library = {}
   slowPath = function()
@@ -201,19 +201,19 @@ function slowPath()
       log.capacity, log.head = capacity, 0
       return ring .. (entry or '') .. string.rep('\0', (capacity - inRing) * width)
     elseif inRing > log.capacity and log.head > 0 then
-      local start, added = log.offset + HEADER_SIZE, capacity - log.capacity
+      local start, added = log.offset + SUMMARY_SIZE, capacity - log.capacity
       move(start + log.head * width, start + log.capacity * width, added * width)
       log.head = log.head + added
     end
     log.capacity = inRing > log.capacity and capacity or log.capacity
   end
 
-  function library.saveMarks(request, key, bytes, expires)
-    local size = HEADER_SIZE + log.capacity * log.width
+  function library.saveHeader(request, key, bytes, expires)
+    local size = SUMMARY_SIZE + log.capacity * log.width
     if log.count == 0 then
       write(request, key, '', expires) -- whatever ring there is has expired
     elseif size > LONG then
-      move(0, request.marks.size == 0 and size or 0, #bytes)
+      move(0, request.header.size == 0 and size or 0, #bytes)
       redis.call('SETRANGE', key, '0', bytes)
       write(request, key, nil, expires)
     end
@@ -230,7 +230,7 @@ function slowPath()
     if excess > 0 then
       local first, ends = find(0, excess)
       drop(first, ends, excess)
-      marks().fence(request, log.newest - log.skew)
+      headers().fence(request, log.newest - log.skew)
     end
     return units
   end
@@ -255,7 +255,7 @@ function slowPath()
   local function writeRing(i, bytes)
     local place = #bytes > 0 and (log.head + i - 1) % log.capacity
     while #bytes > 0 do
-      local untilEnd, at = (log.capacity - place) * log.width, log.offset + HEADER_SIZE + place * log.width
+      local untilEnd, at = (log.capacity - place) * log.width, log.offset + SUMMARY_SIZE + place * log.width
       redis.call('SETRANGE', log.key, string.format('%d', at), string.sub(bytes, 1, untilEnd))
       bytes = string.sub(bytes, untilEnd + 1)
       place, log.chunk = 0, ''
@@ -265,7 +265,7 @@ function slowPath()
   -- refund takes units out of the entry that ends at `ends`. The totals on one side of it have to move:
   -- those after it down, or those before it up, whichever are fewer. Past `deepest`, it gives nothing.
   function library.refund(request)
-    local most, ends, deepest = marks().refundable(request)
+    local most, ends, deepest = headers().refundable(request)
     local count = log.count
     local i, found, before, through = find(ends + log.skew - 1, 0)
     local units = math.min(most, through - before)
@@ -293,12 +293,12 @@ end
 local storage = {}
 
 function storage.read(_, key)
-  local value = redis.call('GETRANGE', key, '0', '255') -- the marks, the header and the first entries
+  local value = redis.call('GETRANGE', key, '0', '255') -- the header, the summary and the first entries
   return value ~= '' and value
 end
 
-function storage.saveMarks(...)
-  return slowPath().saveMarks(...)
+function storage.saveHeader(...)
+  return slowPath().saveHeader(...)
 end
 
 return decide, storage

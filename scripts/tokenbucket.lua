@@ -3,7 +3,7 @@
 -- Rule:     What a key has used is a level, which drains by `rate` units in every `per`. A call passes if
 --           the level plus its cost is at most max. The level is whole + fraction/per units, so nothing
 --           is rounded and no rate drifts.
--- From lib: now, struct, admit, drain, expiry, write, marks.
+-- From lib: now, struct, admit, drain, expiry, write, headers.
 -- Report:   whole and fraction. After a refund, a booking or a change of rate, also the rate in force and
 --           all the units given back.
 -- Stored:   tag       1 byte, 0xB1
@@ -50,11 +50,11 @@ local function decide(request, key, value, limitRate, per, keepsRate)
 
   -- Store. Overwriting the level in place, while the TTL is long enough, is Redis's cheapest write.
   if units > 0 or at > now and request.mayWrite then
-    local life, m = (whole * per + fraction) / rate, request.marks
+    local life, header = (whole * per + fraction) / rate, request.header
     spare = (expires - now - life) / 1000
-    if value and spare >= 0 and spare <= MOST_SPARE and not (m and m.changed or history and size == SIZE) then
+    if value and spare >= 0 and spare <= MOST_SPARE and not (header and header.changed or history and size == SIZE) then
       local level = struct.pack(LEVEL, TAG, now, whole, fraction, rate, spare)
-      redis.call('SETRANGE', key, m and tostring(m.size) or '0', history and level .. history or level)
+      redis.call('SETRANGE', key, header and tostring(header.size) or '0', history and level .. history or level)
     else
       -- A bucket that empties in an instant stays a little longer, because making keys is Redis's dearest work.
       local SHORTEST_LIFE, CENTURY = 500e3, 36525 * 86400e6
@@ -80,7 +80,7 @@ function slowPath(request, value, units, whole, fraction, at, expires, storedRat
   end
   if at > now then
     booked, changed = math.max(booked - (at - now), 0), 0
-    marks().fence(request, expires)
+    headers().fence(request, expires)
   end
   if whole + fraction == 0 then
     rate = limitRate -- an empty bucket is a new one
@@ -134,7 +134,7 @@ function slowPath(request, value, units, whole, fraction, at, expires, storedRat
     -- What still counts of a charge is max(its standing units, the level it left - all given back since),
     -- less all drained since. The first term alone starves a busy bucket, and the second an unlucky call.
     local most, chargedAt, thenWhole, thenFraction, thenRate, thenGiven, thenGivenFraction, standing, returned, latestOnly =
-      marks().refundable(request)
+      headers().refundable(request)
     local elapsed, fastest = now - chargedAt, math.max(thenRate, rate, chargedAt < changed and peak or 0)
     local since, sinceFraction = minus(given + GIVEN_WRAP, givenFraction, thenGiven, thenGivenFraction)
     local back, backFraction = minus(thenWhole, thenFraction, since % GIVEN_WRAP, sinceFraction)
@@ -156,7 +156,7 @@ function slowPath(request, value, units, whole, fraction, at, expires, storedRat
     back, backFraction = smaller(most, 0, drain(back, backFraction, elapsed, fastest, per))
     back, backFraction = smaller(whole, fraction, back, backFraction)
     if back + backFraction > 0 then
-      marks().keep(request, emptyAt(rate), expires) -- other refunds need the history until then
+      headers().keep(request, emptyAt(rate), expires) -- other refunds need the history until then
       whole, fraction = minus(whole, fraction, back, backFraction)
       local sum = givenFraction + backFraction
       given, givenFraction = (given + back + math.floor(sum / per)) % GIVEN_WRAP, sum % per
@@ -168,7 +168,7 @@ function slowPath(request, value, units, whole, fraction, at, expires, storedRat
     whole, rate = whole + units, chargeRate
   end
   if value and rate ~= storedRate and (units > 0 or at > now) then
-    marks().keep(request, emptyAt(rate), 0)
+    headers().keep(request, emptyAt(rate), 0)
     peak, changed, hasHistory = math.max(peak, storedRate), now, true
   end
   local history = hasHistory and struct.pack(HISTORY, given, givenFraction, booked, peak, changed)

@@ -16,7 +16,7 @@
 -- A record is units * 16 plus flags, and then the report's first two numbers. The flags:
 --   1  fits    another call would fit
 --   2  more    the report's other three numbers follow
---   4  marked  then come the end of the block, and the epoch
+--   4  header  then come the end of the block, and the epoch
 --   8  failed  the record is this number alone, and has a message in the list
 
 local PLAIN_RUN, PLAIN_LIMIT, FITS, MORE, UNIT = '>I4HHLLBBHLI4', '>sLLLLLL', 1, 2, 16
@@ -39,7 +39,7 @@ while next > 0 do
     values, failures, slowPath = values or {}, failures or {''}, slowPath or general()
     size = slowPath(input, at, keys, values, size, failures)
   else
-    -- Fast path. A plain request has no marks to change, and raises SLOWPATH before it would.
+    -- Fast path. A plain request has no header to change, and raises SLOWPATH before it would.
     request = request or {verb = 'take', cost = 0, max = 0, calls = 0, mayWrite = false, value = false, fit = 0, plain = true}
     if limitAt ~= lastLimitAt then
       local name
@@ -69,7 +69,7 @@ while next > 0 do
       if not ok or not units or units == 0 and penalty > 0 then
         values, failures, slowPath = values or {}, failures or {''}, slowPath or general()
         if ok and not units and not storage then
-          values[place] = value -- it has marks, and nothing has been written
+          values[place] = value -- it has a header, and nothing has been written
         end
         size = slowPath(input, at, keys, values, size, failures, place - first, not ok and units ~= 'SLOWPATH' and units)
       elseif third then

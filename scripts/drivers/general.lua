@@ -1,4 +1,4 @@
--- The driver's slow path: marks, failures, several limits at once, and every verb but take. batch.lua
+-- The driver's slow path: headers, failures, several limits at once, and every verb but take. batch.lua
 -- describes the input and the records. general returns a function that decides operations of a run.
 
 -- A back end that keeps the definitions between batches keeps these too.
@@ -6,7 +6,7 @@ local output, slowPath = {0, 0, 0, 0}, nil
 
 local function general()
   local RUN, REQUEST, LIMIT = '>I4HHLLBB', '>HLI4', '>sLLLLLLsB'
-  local FITS, MORE, MARKED, FAILED, UNIT = 1, 2, 4, 8, 16
+  local FITS, MORE, HAS_HEADER, FAILED, UNIT = 1, 2, 4, 8, 16
   local requests = {}
 
   -- run admits up to `calls` calls on one key, and adds the record. If fewer than `least` fit, that is a
@@ -19,12 +19,12 @@ local function general()
     elseif value == nil then
       value = redis.call('GET', key)
     end
-    request.value, request.calls, request.mayWrite, request.marks = value, calls, least > 0, false
+    request.value, request.calls, request.mayWrite, request.header = value, calls, least > 0, false
 
     local units, expires, used, second, third, fourth, fifth = decide(request, key, value, a, b, c, d)
     if not units then
-      value = marks().open(request, value)
-      local blocked = request.marks.blocked > now
+      value = headers().open(request, value)
+      local blocked = request.header.blocked > now
       request.calls = blocked and 0 or calls
       units, expires, used, second, third, fourth, fifth = decide(request, key, value, a, b, c, d)
       request.fit = blocked and 0 or request.fit
@@ -35,8 +35,8 @@ local function general()
     local fit, verb = request.fit, request.verb
     if not size then
       return
-    elseif least > 0 and (request.marks or verb == 'block' or verb == 'reset' or fit < least and request.penalty > 0) then
-      marks().close(request, key, expires, fit < least and request.penalty or 0)
+    elseif least > 0 and (request.header or verb == 'block' or verb == 'reset' or fit < least and request.penalty > 0) then
+      headers().close(request, key, expires, fit < least and request.penalty or 0)
     end
 
     local head, flags = size + 1, fit * request.cost > units and FITS or 0
@@ -45,9 +45,9 @@ local function general()
       output[size + 1], output[size + 2], output[size + 3] = third, fourth or 0, fifth or 0
       size, flags = size + 3, flags + MORE
     end
-    if request.marks then
-      output[size + 1], output[size + 2] = request.marks.blocked, request.marks.epoch
-      size, flags = size + 2, flags + MARKED
+    if request.header then
+      output[size + 1], output[size + 2] = request.header.blocked, request.header.epoch
+      size, flags = size + 2, flags + HAS_HEADER
     end
     output[head] = units * UNIT + flags
     return size
@@ -88,7 +88,7 @@ local function general()
     count = count == 0 and 1 or count
     for i = 1, count do
       -- Naming every field at once spares the table from growing field by field.
-      local request = requests[i] or {0, 0, 0, 0, verb = 0, cost = 0, max = 0, calls = 0, mayWrite = 0, value = 0, marks = 0, fit = 0,
+      local request = requests[i] or {0, 0, 0, 0, verb = 0, cost = 0, max = 0, calls = 0, mayWrite = 0, value = 0, header = 0, fit = 0,
         name = 0, decide = 0, storage = 0, binds = 0, penalty = 0, place = 0, limitAt = 0, input = 0}
       local limitAt, name
       request.place, request.cost, limitAt, from = struct.unpack(REQUEST, input, from)

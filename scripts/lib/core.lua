@@ -4,20 +4,20 @@
 --
 --   decide(request, key, value, the limit's four numbers) returns units, expires, report...
 --
---   request  {verb, cost, max, arguments, mayWrite, marks}. The verb is take, force, refund or one of
+--   request  {verb, cost, max, arguments, mayWrite, header}. The verb is take, force, refund or one of
 --            the algorithm's own. For block, unblock and reset, admit grants nothing
---   value    what is stored, without any marks, or false. If it isn't the algorithm's, return nothing
+--   value    what is stored, without any header, or false. If it isn't the algorithm's, return nothing
 --   units    how many it charged or gave back
 --   expires  a time when nothing counts any more, and up to which the stored value relies on its TTL
 --   report   two to five numbers for the Go file to explain, the first being the whole units in use
 --
--- If the key isn't one short string, the file also returns {read, saveMarks, reset}, as marks.lua describes.
+-- If the key isn't one short string, the file also returns {read, saveHeader, reset}, as header.lua describes.
 --
 -- Redis runs a script's whole text on every call, and each function that it makes takes time. So the
 -- scripts have few functions, and make the rarely needed ones only when they are needed.
 
 local now
-local marks -- returns the functions of marks.lua
+local headers -- returns the functions of header.lua
 
 -- admit is the test for admission. Given the units that there is room for, it returns those to charge:
 -- the cost of as many of the request's calls as fit.
@@ -64,10 +64,10 @@ local function expiry(life)
   return now + life + (life < MINUTE and life or MINUTE)
 end
 
--- write replaces a key's value, behind any marks, and gives it a TTL. Given no value, it sets only the TTL.
+-- write replaces a key's value, behind any header, and gives it a TTL. Given no value, it sets only the TTL.
 local function write(request, key, value, expires)
-  if request.marks then
-    value, expires = marks().inFront(request, value, expires)
+  if request.header then
+    value, expires = headers().inFront(request, value, expires)
   end
   -- Redis may hand a Lua number on as 1e+8, so integers go as text. It counts a TTL from a millisecond
   -- clock that it read before TIME, hence the 2.

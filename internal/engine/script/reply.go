@@ -6,11 +6,11 @@ import (
 	"strings"
 )
 
-// A record's flags, as drivers/request.lua has them.
+// A record's flags, as drivers/batch.lua has them.
 const (
 	flagFits = 1 << iota
 	flagMore
-	flagMarked
+	flagHeader
 	flagFailed
 	unit
 )
@@ -74,7 +74,7 @@ func (r *reply) record(at int64) (a Answer, failure string) {
 	if head&flagMore != 0 {
 		a.Report[2], a.Report[3], a.Report[4] = r.number(), r.number(), r.number()
 	}
-	if head&flagMarked != 0 {
+	if head&flagHeader != 0 {
 		a.Blocked, a.Epoch = r.number(), r.number()
 	}
 	return a, ""

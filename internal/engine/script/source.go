@@ -30,7 +30,7 @@ func Load(files fs.FS) (*Script, error) {
 	}
 
 	var library strings.Builder
-	for _, name := range []string{"lib/codec", "lib/core", "lib/marks"} {
+	for _, name := range []string{"lib/codec", "lib/core", "lib/header"} {
 		library.WriteString(read("scripts/" + name + ".lua"))
 	}
 	library.WriteString("local function algorithm(name)\n")
