@@ -20,6 +20,7 @@ import (
 	"regexp"
 	"runtime/pprof"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -76,7 +77,7 @@ func run() error {
 		defer pprof.StopCPUProfile()
 	}
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	var owner program
 	defer owner.cleanUp()
