@@ -78,9 +78,9 @@ func TestBreakerThroughAnOutage(t *testing.T) {
 			}
 
 			link.Heal()
-			start := time.Now()
+			elapsed := stopwatch()
 			eventually(t, "limiting is back", func() error { return l.admits(t.Context(), user, limit) })
-			if took := time.Since(start); took > recovery {
+			if took := elapsed(); took > recovery {
 				t.Errorf("limiting was back after %v, want within %v", took, recovery)
 			}
 			if tap.withWatched.Load() == 0 {

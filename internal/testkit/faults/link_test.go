@@ -111,9 +111,9 @@ func TestSilentRedisKeepsTheCallersDeadline(t *testing.T) {
 	const deadline = 25 * time.Millisecond
 	ctx, cancel := context.WithTimeout(t.Context(), deadline)
 	defer cancel()
-	start := time.Now()
+	elapsed := stopwatch()
 	d, err := l.Allow(ctx, user, bucket(fresh(), 1))
-	if took := time.Since(start); took > deadline+slack || d.Allowed {
+	if took := elapsed(); took > deadline+slack || d.Allowed {
 		t.Errorf("Allowed is %t after %v", d.Allowed, took)
 	}
 	wantError(t, err, context.DeadlineExceeded)

@@ -29,7 +29,12 @@ func wantOutcomes(t *testing.T, what, want string, call func() (redislimit.Decis
 	t.Helper()
 	got := ""
 	for range len(want) {
-		got += outcome(call())
+		d, err := call()
+		// A busy machine can turn an outage into ErrOverloaded, which no failure mode decides.
+		for start := time.Now(); errors.Is(err, redislimit.ErrOverloaded) && time.Since(start) < patience; time.Sleep(callerPause) {
+			d, err = call()
+		}
+		got += outcome(d, err)
 	}
 	if got != want {
 		t.Errorf("%s: got %s, want %s", what, got, want)

@@ -33,7 +33,7 @@ func wantNoGoroutines(t *testing.T) {
 	t.Helper()
 	const grace = time.Second // for one that has signalled its end to get there
 	var left []string
-	for start := time.Now(); time.Since(start) < grace; time.Sleep(callerPause) {
+	for elapsed := stopwatch(); elapsed() < grace; time.Sleep(callerPause) {
 		var stacks strings.Builder
 		must(t, pprof.Lookup("goroutine").WriteTo(&stacks, 2))
 		left = slices.DeleteFunc(strings.Split(stacks.String(), "\n\n"), func(stack string) bool { return !libraryFrame.MatchString(stack) })
@@ -105,10 +105,10 @@ func closeWhileBusy(t *testing.T, client redis.UniversalClient, breakRedis func(
 	eventually(t, "the callers have started", func() error { return atLeast(int64(l.totals().Calls), 100) })
 	breakRedis(l)
 
-	start := time.Now()
+	elapsed := stopwatch()
 	must(t, l.Close())
 	wait()
-	if took := time.Since(start); took > quick+slack {
+	if took := elapsed(); took > quick+slack {
 		t.Errorf("Close and its callers took %v", took)
 	}
 	if !closed(permit.Lost()) {

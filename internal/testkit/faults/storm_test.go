@@ -148,10 +148,10 @@ func (s *storm) overloadProcess() {
 	time.Sleep(3 * defaultTimeout)
 }
 
-// spin keeps every processor busy, so that a goroutine which is ready to run waits for about lag.
-func (s *storm) spin(lag time.Duration) (stop func()) {
+// spin keeps every processor busy, so that a goroutine which is ready to run waits for about wait.
+func (s *storm) spin(wait time.Duration) (stop func()) {
 	const timeSlice = 10 * time.Millisecond
-	return repeat(s.t, int(lag/timeSlice)*runtime.GOMAXPROCS(0), func() {})
+	return repeat(s.t, int(wait/timeSlice)*runtime.GOMAXPROCS(0), func() {})
 }
 
 // repeat calls do over and over, on n goroutines, until stop is called or the test ends.

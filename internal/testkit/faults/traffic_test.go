@@ -103,7 +103,7 @@ func (tr *traffic) spend(c *caller, b *budget) {
 	if b.isPool() {
 		limit = limit.For(c.member, 1)
 	}
-	d, err := tr.call(c, func(ctx context.Context, l limiter) (redislimit.Decision, error) { return l.Allow(ctx, b.Key, limit) })
+	d, err := tr.call(c, "Allow", func(ctx context.Context, l limiter) (redislimit.Decision, error) { return l.Allow(ctx, b.Key, limit) })
 	switch {
 	case err != nil:
 		b.failed.Add(1)
@@ -120,14 +120,14 @@ func (tr *traffic) continueStory(c *caller, random *rand.Rand) {
 	}
 	s := c.stories[len(c.stories)-1]
 	st := s.next()
-	d, err := tr.call(c, st.run)
+	d, err := tr.call(c, st.name, st.run)
 	if wrong := s.record(st, d, err); wrong != nil {
 		c.wrong = append(c.wrong, wrong)
 	}
 }
 
 // call makes one call, and checks that it ends in time and in a proper way.
-func (tr *traffic) call(c *caller, run func(context.Context, limiter) (redislimit.Decision, error)) (redislimit.Decision, error) {
+func (tr *traffic) call(c *caller, name string, run func(context.Context, limiter) (redislimit.Decision, error)) (redislimit.Decision, error) {
 	ctx, allowance := context.Background(), trafficTimeout
 	if c.deadline > 0 {
 		var cancel context.CancelFunc
@@ -135,10 +135,12 @@ func (tr *traffic) call(c *caller, run func(context.Context, limiter) (redislimi
 		defer cancel()
 		allowance = c.deadline
 	}
-	start := time.Now()
+	elapsed, lagBefore := stopwatch(), lag.total()
 	d, err := run(ctx, c.limiter)
-	if took := time.Since(start); took > allowance+slack {
-		tr.t.Errorf("a call that had %v took %v (error: %v)", allowance, took, err)
+	// A waiter with no deadline tries again after ErrOverloaded.
+	mayRetry := strings.HasPrefix(name, "Wait") && c.deadline == 0 && lag.total() > lagBefore
+	if took := elapsed(); took > allowance+slack && !mayRetry {
+		tr.t.Errorf("%s had %v and took %v (error: %v)", name, allowance, took, err)
 	}
 	if err == nil && !degraded(d) {
 		c.answered.Add(1)

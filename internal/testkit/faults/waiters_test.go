@@ -22,11 +22,11 @@ func startWaiters(t *testing.T, limiters []limiter, key string) (finish func()) 
 
 	began := time.Now()
 	stop := repeat(t, waiters, func() {
-		l, limit, start := limiters[rand.IntN(len(limiters))], limits[rand.IntN(len(limits))], time.Now()
+		l, limit, elapsed := limiters[rand.IntN(len(limiters))], limits[rand.IntN(len(limits))], stopwatch()
 		ctx, cancel := context.WithTimeout(context.Background(), deadline)
 		defer cancel()
 		d, err := l.Wait(ctx, key, limit)
-		if took := time.Since(start); took > deadline+slack {
+		if took := elapsed(); took > deadline+slack {
 			t.Errorf("a wait that had %v took %v", deadline, took)
 		}
 		if d.Allowed != (err == nil) || err != nil && !isOutage(err) && !errors.Is(err, context.DeadlineExceeded) {
