@@ -77,6 +77,10 @@ func (c *Caller) do(ctx context.Context, call model.Call) (permit *redislimit.Pe
 		err = l.Reset(ctx, r.Key, r.Limit)
 	case model.Block:
 		err = l.Block(ctx, r.Key, r.Limit, call.For)
+	case model.Unblock:
+		err = l.Unblock(ctx, r.Key, r.Limit)
+	case model.Charge:
+		d, err = l.Charge(ctx, r.Key, r.Limit, r.Cost)
 	case model.Settle:
 		d, err = c.settle(ctx, call)
 	case model.Acquire:
@@ -104,15 +108,16 @@ func (c *Caller) settle(ctx context.Context, call model.Call) (redislimit.Decisi
 	}
 	// These are the fields that Settle updates.
 	return redislimit.Decision{
-		Key: d.Key, Limit: d.Limit, At: d.At, Cost: d.Cost, Remaining: d.Remaining, RefillAfter: d.RefillAfter, ResetAfter: d.ResetAfter,
+		Key: d.Key, Limit: d.Limit, At: d.At, Cost: d.Cost, Remaining: d.Remaining, Used: d.Used,
+		RefillAfter: d.RefillAfter, ResetAfter: d.ResetAfter, PeriodEnd: d.PeriodEnd,
 	}, nil
 }
 
 func (c *Caller) translate(d redislimit.Decision) model.Decision {
 	out := model.Decision{
 		Allowed: d.Allowed, Key: d.Key, Limit: c.limits[d.Limit], At: d.At, Cost: d.Cost,
-		Remaining: d.Remaining, RetryAfter: d.RetryAfter, RefillAfter: d.RefillAfter, ResetAfter: d.ResetAfter, Delay: d.Delay,
-		Blocked: d.Blocked, Shadowed: d.Shadowed, Degraded: d.Degraded,
+		Remaining: d.Remaining, Used: d.Used, RetryAfter: d.RetryAfter, RefillAfter: d.RefillAfter, ResetAfter: d.ResetAfter,
+		PeriodEnd: d.PeriodEnd, Delay: d.Delay, Blocked: d.Blocked, Shadowed: d.Shadowed, Degraded: d.Degraded,
 	}
 	for _, part := range d.Parts {
 		out.Parts = append(out.Parts, c.translate(part))
@@ -134,6 +139,8 @@ func Build(l model.Limit) redislimit.Limit {
 		limit = redislimit.TokenBucket(l.Name, l.N, l.Per, l.Burst)
 	case model.LeakyBucket:
 		limit = redislimit.LeakyBucket(l.Name, l.N, l.Per, l.Burst)
+	case model.FairShare:
+		limit = redislimit.FairShare(l.Name, l.N, l.Per, l.Burst).For(l.Member, l.Weight)
 	case model.Quota:
 		limit = redislimit.Quota(l.Name, l.N, buildPeriod(l.Calendar), l.Calendar.Zone)
 	case model.Concurrency:
@@ -149,6 +156,9 @@ func Build(l model.Limit) redislimit.Limit {
 	}
 	if l.Penalty > 0 {
 		limit = limit.Penalty(l.Penalty)
+	}
+	if !l.BannedUntil.IsZero() {
+		limit = limit.Ban(l.BannedUntil)
 	}
 	if l.OnFailure.Kind != "" {
 		limit = limit.OnFailure(BuildMode(l.OnFailure))

@@ -10,6 +10,9 @@ import (
 	"github.com/redislimit/redislimit/internal/testkit/model"
 )
 
+// deepestLogDebt is where a SlidingLog stops counting.
+const deepestLogDebt = 1<<24 - 1
+
 // An Answer is what a call returned.
 type Answer struct {
 	Decision model.Decision
@@ -32,8 +35,29 @@ func show(d model.Decision) string {
 	if d.Key == "" {
 		return fmt.Sprint("done, cost ", d.Cost)
 	}
-	return fmt.Sprintf("%q %s: allowed %t, cost %d, remaining %d, retry %v, refill %v, reset %v, delay %v, blocked %t, shadowed %t, degraded %t, at %d",
-		d.Key, d.Limit.Name, d.Allowed, d.Cost, d.Remaining, d.RetryAfter, d.RefillAfter, d.ResetAfter, d.Delay, d.Blocked, d.Shadowed, d.Degraded, d.At.UnixMicro())
+	text := fmt.Sprintf("%q %s: allowed %t, cost %d, remaining %d, used %d, retry %v, refill %v, reset %v, delay %v, at %d",
+		d.Key, d.Limit.Name, d.Allowed, d.Cost, d.Remaining, d.Used, d.RetryAfter, d.RefillAfter, d.ResetAfter, d.Delay, d.At.UnixMicro())
+	if !d.PeriodEnd.IsZero() {
+		text += fmt.Sprint(", period ends in ", d.PeriodEnd.Sub(d.At))
+	}
+	return text + fmt.Sprintf(", blocked %t, shadowed %t, degraded %t", d.Blocked, d.Shadowed, d.Degraded)
+}
+
+// WithShares returns a call that tells the model what the limiter found a FairShare's members entitled to.
+func WithShares(c model.Call, got Answer) model.Call {
+	if got.Err != nil {
+		return c
+	}
+	c.Requests = slices.Clone(c.Requests)
+	for i, r := range c.Requests {
+		if d := PartsOf(got.Decision)[i]; r.Limit.Algorithm == model.FairShare {
+			c.Requests[i].OverShare = !d.Allowed || d.Shadowed
+			if c.Verb == model.AllowUpTo && d.Cost > 0 {
+				c.Requests[i].Cost = min(r.Cost, d.Cost)
+			}
+		}
+	}
+	return c
 }
 
 // Agree reports whether the limiter's answer is one that the model's permits.
@@ -58,6 +82,20 @@ func same(got, want model.Decision) bool {
 	}
 	if want.Limit.IsStateless() {
 		got.At = want.At // no trip, so not by Redis's clock
+	}
+	if want.Limit.IsBanned() && (got.RetryAfter > 0) == (want.RetryAfter > 0) {
+		// A ban ends by the caller's clock, which the model doesn't have.
+		want.At, want.RetryAfter, want.RefillAfter, want.ResetAfter = got.At, got.RetryAfter, got.RefillAfter, got.ResetAfter
+	}
+	if want.Limit.Algorithm == model.FairShare && got.Remaining <= want.Remaining && got.RetryAfter >= want.RetryAfter {
+		// The model has the pool's numbers, which only bound the member's.
+		want.Remaining, want.RefillAfter = got.Remaining, got.RefillAfter
+		if !want.Allowed {
+			want.RetryAfter = got.RetryAfter
+		}
+	}
+	if want.Limit.Algorithm == model.SlidingLog && want.Used > deepestLogDebt && got.Used > want.Limit.N {
+		got.Used = want.Used
 	}
 	if want.Limit.Algorithm == model.Concurrency && !want.Allowed && want.Limit.N > 0 &&
 		want.RetryAfter <= model.PermitHint && 0 < got.RetryAfter && got.RetryAfter <= model.PermitHint {

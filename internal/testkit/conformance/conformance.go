@@ -26,6 +26,7 @@ func Run(t *testing.T, backend Backend, seeds int) {
 		seeds int
 	}{
 		{"mixed calls", mixedCalls, seeds},
+		{"fair shares", fairShares, seeds},
 		{"long logs", longLog, (seeds + 9) / 10},
 		{"spans", spans, (seeds + 1) / 2},
 		{"clock steps", clockStep, seeds},

@@ -48,16 +48,19 @@ func (m *Mix) next() model.Call {
 		c.For = randomPause(r, request.Limit) + time.Millisecond
 		return c
 	case 30 <= roll && roll < 38:
-		return single(model.Peek, request)
+		return single(pick(r, model.Peek, model.Peek, model.Peek, model.Unblock), request)
 	case 38 <= roll && roll < 56:
 		return m.several()
 	case request.Limit.Algorithm == model.Concurrency:
 		return single(model.Acquire, request)
-	case 56 <= roll && roll < 64:
+	case 56 <= roll && roll < 64 && (request.Limit.Algorithm != model.FairShare || !request.Limit.Shadow): // whose Cost hides the share
 		request.Cost = pick(r, request.Cost, request.Cost, request.Limit.Max()+1)
 		return single(model.AllowUpTo, request)
 	case 64 <= roll && roll < 76:
 		return single(model.AllowAll, request)
+	case 76 <= roll && roll < 80 && (!m.Modest || lifetime(request.Limit) < model.Century/100):
+		request.Cost = min(pick(r, request.Cost, request.Cost, request.Cost+request.Limit.Max()), model.MaxCount)
+		return single(model.Charge, request)
 	default:
 		return single(model.AllowN, request)
 	}

@@ -13,7 +13,18 @@ var horizon = time.Date(2150, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // mixedCalls compares a random mix of all the calls with the model.
 func mixedCalls(s *session, r *rand.Rand) {
-	plans := RandomLimits(r, 1+r.IntN(3), randomPeriod(r))
+	callAtRandom(s, r, RandomLimits(r, 1+r.IntN(3), randomPeriod(r)))
+}
+
+// fairShares does the same on a pool, and sometimes another limit. The model holds the total to the
+// token bucket's, and the probes show that each member's numbers are true.
+func fairShares(s *session, r *rand.Rand) {
+	period := randomPeriod(r)
+	pool := withOptions(r, randomLimit(r, "pool", model.FairShare, period))
+	callAtRandom(s, r, append(withMembers(r, pool), RandomLimits(r, r.IntN(2), period)...))
+}
+
+func callAtRandom(s *session, r *rand.Rand, plans []model.Limit) {
 	mix := &Mix{Random: r, Keys: []string{"ann", "bob"}[:1+r.IntN(2)], Limits: slices.Clone(plans)}
 	changes := oneIn(r, 2)
 	for range 80 {
@@ -22,7 +33,9 @@ func mixedCalls(s *session, r *rand.Rand) {
 			c = oddCall(r, c)
 		}
 		answer := s.try(c)
-		mix.Record(c, answer)
+		if c.Verb != model.Charge || s.inexact == nil { // a Charge that saturates has a lower Cost than the model's
+			mix.Record(c, answer)
+		}
 		s.realign()
 
 		switch d := answer.Decision; {
@@ -44,13 +57,21 @@ func mixedCalls(s *session, r *rand.Rand) {
 
 // oddCall gives a call a cost or a limit from the edge of what is valid, or past it.
 func oddCall(r *rand.Rand, c model.Call) model.Call {
-	if len(c.Requests) == 0 || c.Verb == model.Reset || c.Verb == model.Block {
+	if len(c.Requests) == 0 || c.Verb == model.Reset || c.Verb == model.Block || c.Verb == model.Unblock {
 		return c
 	}
 	request := &c.Requests[0] // so that of two faults in a call, this one is found first
-	switch r.IntN(5) {
+	switch r.IntN(7) {
 	case 0:
-		request.Limit.Name, request.Limit.N = "suspended", 0
+		if c.Verb != model.Charge { // which counts on a suspended limit, as a timeline shows
+			request.Limit.Name, request.Limit.N = "suspended", 0
+		}
+	case 2, 3:
+		for i, other := range c.Requests {
+			if other.Key == request.Key && other.Limit.Name == request.Limit.Name {
+				c.Requests[i].Limit = banned(other.Limit)
+			}
+		}
 	case 1:
 		request.Limit = model.Limit{Algorithm: model.Unlimited, Name: "unlimited"}
 	default:
@@ -63,25 +84,40 @@ func oddCall(r *rand.Rand, c model.Call) model.Call {
 func probeRetry(s *session, c model.Call, refusal model.Decision) {
 	penalized := false
 	for _, r := range c.Requests {
-		if r.Limit.N == 0 || r.Limit.Algorithm == model.Concurrency {
+		if r.Limit.N == 0 || r.Limit.IsBanned() || r.Limit.Algorithm == model.Concurrency {
 			return // their RetryAfter promises nothing
 		}
 		penalized = penalized || r.Limit.Penalty > 0
 	}
-	if s.now.Add(refusal.RetryAfter).After(horizon.AddDate(-20, 0, 0)) {
+	if refusal.RetryAfter == model.Century || s.now.Add(refusal.RetryAfter).After(horizon.AddDate(-20, 0, 0)) {
 		return
 	}
 	c.ID = ""
-	s.advance(refusal.RetryAfter - time.Microsecond)
+	slack := roundingSlack(refusal)
+	if refusal.RetryAfter <= slack {
+		return
+	}
+	s.advance(refusal.RetryAfter - slack - time.Microsecond)
 	if penalized { // one more refusal could start another penalty, so only look
 		s.do(single(model.Peek, model.Request{Key: refusal.Key, Limit: refusal.Limit}))
 	} else if s.do(c).Allowed {
 		s.failf("that is 1µs before RetryAfter")
 	}
-	s.advance(time.Microsecond)
+	s.advance(2*slack + time.Microsecond)
 	if !s.do(c).Allowed {
 		s.failf("RetryAfter has passed")
 	}
+}
+
+// roundingSlack returns how far off a RetryAfter may be. A FairShare's members have their
+// levels in floating point, which costs a microsecond for each 200 days that the pool takes to drain.
+func roundingSlack(refusal model.Decision) (slack time.Duration) {
+	for _, d := range PartsOf(refusal) {
+		if d.Limit.Algorithm == model.FairShare {
+			slack = max(slack, micros(max(lifetime(d.Limit), d.ResetAfter)>>44))
+		}
+	}
+	return slack
 }
 
 // probeRemaining checks that exactly Remaining more units pass.
@@ -100,7 +136,7 @@ func probeRemaining(s *session, d model.Decision) {
 func longLog(s *session, r *rand.Rand) {
 	const entries = 120 // in a window, at the busiest
 	gap := durationBetween(r, time.Millisecond, time.Hour)
-	l := model.Limit{Algorithm: model.SlidingLog, Name: "log", N: pick[int64](r, 250, 5000, largestLog), Per: entries * gap}
+	l := model.Limit{Algorithm: model.SlidingLog, Name: "log", N: pick[int64](r, 250, 5000, model.LargestLog), Per: entries * gap}
 	if oneIn(r, 3) {
 		l.Algorithm, l.Precision = model.SlidingWindow, gap
 	}

@@ -11,7 +11,6 @@ import (
 const (
 	day           = 24 * time.Hour
 	longestPeriod = 400 * day
-	largestLog    = 1_000_000
 	mostSlots     = 1000
 
 	// Permits are renewed by the real clock, which must not come round to them.
@@ -83,6 +82,8 @@ func randomLimit(r *rand.Rand, name string, algorithm model.Algorithm, period ti
 		if l.Calendar.Unit == model.Months {
 			l.Calendar.Day = pick(r, 1, 1, 15, 28, 29, 30, 31)
 		}
+	case model.FairShare:
+		l.Member, l.Weight = "member", 1
 	case model.Concurrency:
 		l.Per = max(period, shortestTTL)
 	}
@@ -94,7 +95,7 @@ func replan(r *rand.Rand, l model.Limit) model.Limit {
 	most := pick[int64](r, 12, 12, 1000, model.MaxCount)
 	switch l.Algorithm {
 	case model.SlidingLog:
-		most = min(most, largestLog)
+		most = min(most, model.LargestLog)
 	case model.Concurrency:
 		most = 4
 	}
@@ -133,17 +134,29 @@ func randomPause(r *rand.Rand, l model.Limit) time.Duration {
 	return micros(time.Duration(r.Int64N(int64(pick(r, life/50, life/8, life/8, life/2, life*3/2)) + 2000)))
 }
 
+// withMembers returns a FairShare as each of a few members uses it.
+func withMembers(r *rand.Rand, pool model.Limit) (limits []model.Limit) {
+	for _, member := range []string{"hog", "small", "new"} {
+		pool.Member, pool.Weight = member, int(pick(r, 1, 1, between(r, 1, 1000)))
+		limits = append(limits, pool)
+	}
+	return limits
+}
+
 // RandomLimits returns n limits of different names and any algorithms, with
 // periods near the given one. Some have a penalty, and some are shadows.
 func RandomLimits(r *rand.Rand, n int, period time.Duration) []model.Limit {
 	limits := make([]model.Limit, n)
 	for i := range limits {
-		l := randomLimit(r, string(rune('a'+i)), pick(r, algorithms...), period)
-		l.Shadow = oneIn(r, 7)
-		if oneIn(r, 5) {
-			l.Penalty = randomPause(r, l) + time.Millisecond
-		}
-		limits[i] = l
+		limits[i] = withOptions(r, randomLimit(r, string(rune('a'+i)), pick(r, algorithms...), period))
 	}
 	return limits
+}
+
+func withOptions(r *rand.Rand, l model.Limit) model.Limit {
+	l.Shadow = oneIn(r, 7)
+	if oneIn(r, 5) {
+		l.Penalty = randomPause(r, l) + time.Millisecond
+	}
+	return l
 }

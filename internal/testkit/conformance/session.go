@@ -74,8 +74,8 @@ func (s *session) nextID() string { return fmt.Sprint("#", len(s.history)) }
 
 func (s *session) compare(c model.Call, got Answer) {
 	var want Answer
-	want.Decision, want.Err = s.model.Do(s.now, c)
-	if c.Verb == model.Settle && want.Err == nil && (c.Part == model.Whole || want.Decision.Key != "") {
+	want.Decision, want.Err = s.model.Do(s.now, WithShares(c, got))
+	if want.Err == nil && (c.Verb == model.Charge || c.Verb == model.Settle && (c.Part == model.Whole || want.Decision.Key != "")) {
 		s.inexact = s.model.Inexact(c)
 	}
 	switch {
@@ -91,6 +91,9 @@ func (s *session) realign() {
 	inexact := s.inexact
 	s.inexact = nil
 	for _, r := range inexact {
+		if r.Limit.Algorithm == model.FairShare { // no member's Reset empties a pool
+			s.model = nil
+		}
 		s.do(single(model.Reset, r))
 	}
 }
@@ -108,8 +111,8 @@ func single(verb model.Verb, r model.Request) model.Call {
 	return model.Call{Verb: verb, Requests: []model.Request{r}}
 }
 
-// viaGeneral returns the same call as the general script would serve it.
-func viaGeneral(c model.Call) model.Call {
+// viaAll returns the same call as an AllowAll or an AcquireAll of one request.
+func viaAll(c model.Call) model.Call {
 	switch {
 	case c.Verb == model.AllowN && c.Requests[0].Cost != 0:
 		c.Verb = model.AllowAll

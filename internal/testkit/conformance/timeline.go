@@ -44,22 +44,22 @@ type expectation struct {
 
 func runTimelines(t *testing.T, backend Backend) {
 	all := slices.Concat(rateTimelines(), anyRateTimelines(), settleTimelines(), blockTimelines(),
-		severalTimelines(), permitTimelines(), quotaTimelines(), clockTimelines())
+		severalTimelines(), permitTimelines(), quotaTimelines(), clockTimelines(), usageTimelines(), banTimelines(), fairShareTimelines())
 	for _, line := range all {
-		t.Run(line.name+"/plain", func(t *testing.T) { line.run(t, backend, false) })
-		t.Run(line.name+"/general", func(t *testing.T) { line.run(t, backend, true) })
+		t.Run(line.name+"/alone", func(t *testing.T) { line.run(t, backend, false) })
+		t.Run(line.name+"/as AllowAll", func(t *testing.T) { line.run(t, backend, true) })
 	}
 }
 
-func (line timeline) run(t *testing.T, backend Backend, general bool) {
+func (line timeline) run(t *testing.T, backend Backend, asAll bool) {
 	s := newSession(t, backend, origin.Add(line.steps[0].at))
 	for _, step := range line.steps {
 		s.advance(origin.Add(step.at).Sub(s.now))
 		if step.bounded {
 			s.model = nil
 		}
-		if general {
-			step.call = viaGeneral(step.call)
+		if asAll {
+			step.call = viaAll(step.call)
 		}
 		answer := s.try(step.call)
 		if step.want == nil && answer.Err != nil {
@@ -123,6 +123,10 @@ func leaky(n int64, per time.Duration, capacity int64) model.Limit {
 	return model.Limit{Algorithm: model.LeakyBucket, Name: "api", N: n, Per: per, Burst: capacity}
 }
 
+func fairShare(n int64, per time.Duration, burst int64, member string) model.Limit {
+	return model.Limit{Algorithm: model.FairShare, Name: "api", N: n, Per: per, Burst: burst, Member: member, Weight: 1}
+}
+
 func quotaOfOne(unit model.Unit, day int, zoneName string) model.Limit {
 	return model.Limit{Algorithm: model.Quota, Name: "api", N: 1, Calendar: model.Calendar{Unit: unit, Day: day, Zone: zone(zoneName)}}
 }
@@ -138,6 +142,12 @@ func penalty(l model.Limit, d time.Duration) model.Limit {
 
 func shadow(l model.Limit) model.Limit {
 	l.Shadow = true
+	return l
+}
+
+// banned returns a limit whose ban outlasts every test, by any clock.
+func banned(l model.Limit) model.Limit {
+	l.BannedUntil = horizon.AddDate(50, 0, 0)
 	return l
 }
 
@@ -160,12 +170,14 @@ func of(key string, l model.Limit, cost int64) model.Request {
 	return model.Request{Key: key, Limit: l, Cost: cost}
 }
 
-func allow(l model.Limit, cost int64) model.Call { return single(model.AllowN, of("k", l, cost)) }
-func upTo(l model.Limit, cost int64) model.Call  { return single(model.AllowUpTo, of("k", l, cost)) }
-func peek(l model.Limit) model.Call              { return single(model.Peek, of("k", l, 0)) }
-func reset(l model.Limit) model.Call             { return single(model.Reset, of("k", l, 0)) }
-func acquire(l model.Limit) model.Call           { return single(model.Acquire, of("k", l, 1)) }
-func release(id string) model.Call               { return model.Call{Verb: model.Release, Of: id, Part: model.Whole} }
+func allow(l model.Limit, cost int64) model.Call  { return single(model.AllowN, of("k", l, cost)) }
+func upTo(l model.Limit, cost int64) model.Call   { return single(model.AllowUpTo, of("k", l, cost)) }
+func peek(l model.Limit) model.Call               { return single(model.Peek, of("k", l, 0)) }
+func reset(l model.Limit) model.Call              { return single(model.Reset, of("k", l, 0)) }
+func unblock(l model.Limit) model.Call            { return single(model.Unblock, of("k", l, 0)) }
+func charge(l model.Limit, cost int64) model.Call { return single(model.Charge, of("k", l, cost)) }
+func acquire(l model.Limit) model.Call            { return single(model.Acquire, of("k", l, 1)) }
+func release(id string) model.Call                { return model.Call{Verb: model.Release, Of: id, Part: model.Whole} }
 
 func all(requests ...model.Request) model.Call {
 	return model.Call{Verb: model.AllowAll, Requests: requests}
@@ -216,6 +228,18 @@ func remaining(n int64) expectation {
 
 func remainingAtMost(n int64) expectation {
 	return field(fmt.Sprint("Remaining ≤ ", n), true, func(d model.Decision) bool { return d.Remaining <= n })
+}
+
+func used(n int64) expectation {
+	return field("Used", n, func(d model.Decision) int64 { return d.Used })
+}
+
+func periodEnds(offset time.Duration) expectation {
+	return field("PeriodEnd", offset, func(d model.Decision) time.Duration { return d.PeriodEnd.Sub(origin) })
+}
+
+func refillAfter(wait time.Duration) expectation {
+	return field("RefillAfter", wait, func(d model.Decision) time.Duration { return d.RefillAfter })
 }
 
 func charged(n int64) expectation {

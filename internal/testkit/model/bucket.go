@@ -7,12 +7,13 @@ import (
 	"time"
 )
 
-// A bucket is the meter of TokenBucket and LeakyBucket.
+// A bucket is the meter of TokenBucket, LeakyBucket and a FairShare's pool.
 type bucket struct {
-	level *big.Rat  // units, at the time below
-	at    time.Time // of the last change
-	n     int64     // the rate that it was stored with
-	pours []pour    // oldest first
+	level   *big.Rat  // units, at the time below
+	at      time.Time // of the last change
+	n       int64     // the rate that it was stored with
+	pours   []pour    // oldest first
+	members []string  // those who have been charged since it was last empty
 }
 
 // A pour is what a bucket remembers of a charge, to bound its refund.
@@ -28,7 +29,7 @@ func newBucket() bucket { return bucket{level: whole(0)} }
 
 // String shows the fractions, where printing the struct would show their addresses.
 func (b bucket) String() string {
-	s := fmt.Sprint(b.level, b.at, b.n)
+	s := fmt.Sprint(b.level, b.at, b.n, b.members)
 	for _, p := range b.pours {
 		s += fmt.Sprintln(p.id, p.at, p.standing, p.mark, p.inexact)
 	}
@@ -73,7 +74,20 @@ func (b bucket) rebase(n int64, now time.Time, level *big.Rat) bucket {
 	if n != b.n {
 		b = b.blur()
 	}
-	return bucket{level, now, n, b.pours}
+	if b.level, b.at, b.n = level, now, n; level.Sign() == 0 {
+		b.members = nil
+	}
+	return b
+}
+
+// holds reports whether a FairShare's member may have units in the pool.
+func (b bucket) holds(l Limit, now time.Time) bool {
+	return b.used(l, now).Sign() > 0 && slices.Contains(b.members, l.Member)
+}
+
+func (b bucket) without(member string) bucket {
+	b.members = slices.DeleteFunc(slices.Clone(b.members), func(m string) bool { return m == member })
+	return b
 }
 
 // blur marks the refunds of all charges so far as inexact.
@@ -87,6 +101,7 @@ func (b bucket) blur() bucket {
 
 // pour adds a charge to the level.
 func (b bucket) pour(l Limit, c charge) bucket {
+	b.members = append(b.without(l.Member).members, l.Member)
 	full := plus(b.level, whole(c.units))
 	b.level = smaller(full, roundDown(drained(l, b.n, Century)))
 	b.pours = append(slices.Clip(b.pours), pour{id: c.id, at: b.at, standing: whole(c.units), mark: b.level})
@@ -106,7 +121,11 @@ func (b bucket) refund(l Limit, now time.Time, c charge, units int64) meter {
 		return b
 	}
 	level := b.levelAt(l, b.n, now)
-	bound := minus(larger(whole(c.units), b.pours[i].mark), drained(l, b.n, now.Sub(b.pours[i].at)))
+	most := larger(whole(c.units), b.pours[i].mark)
+	if l.Algorithm == FairShare { // a pool keeps no history
+		most = whole(c.units)
+	}
+	bound := minus(most, drained(l, b.n, now.Sub(b.pours[i].at)))
 	back := smaller(smaller(whole(units), bound), level)
 	if back.Sign() <= 0 {
 		return b
@@ -116,7 +135,11 @@ func (b bucket) refund(l Limit, now time.Time, c charge, units int64) meter {
 	for j := range pours {
 		pours[j].mark = minus(pours[j].mark, back)
 	}
-	return bucket{minus(level, back), now, b.n, pours}
+	b.pours = pours
+	if b = b.rebase(b.n, now, minus(level, back)); l.Algorithm == FairShare && back.Cmp(level) == 0 {
+		return b.blur() // an empty pool forgets its charges
+	}
+	return b
 }
 
 func (b bucket) find(id string) int {

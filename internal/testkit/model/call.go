@@ -23,6 +23,8 @@ const (
 	Peek       Verb = "Peek"
 	Reset      Verb = "Reset"
 	Block      Verb = "Block"
+	Unblock    Verb = "Unblock"
+	Charge     Verb = "Charge"
 	Settle     Verb = "Settle"
 	Acquire    Verb = "Acquire"
 	AcquireAll Verb = "AcquireAll"
@@ -68,7 +70,13 @@ type Request struct {
 	Key   string
 	Limit Limit
 	Cost  int64
+	// OverShare tells the model that a FairShare's member has had its share. The contract only bounds
+	// shares, so the model takes the limiter's word, unless the member has nothing in the pool.
+	OverShare bool
 }
+
+// String leaves out OverShare, which is no part of the call.
+func (r Request) String() string { return fmt.Sprintf("{%s %v %d}", r.Key, r.Limit, r.Cost) }
 
 // A Decision has the fields of the limiter's own.
 type Decision struct {
@@ -78,9 +86,11 @@ type Decision struct {
 	At          time.Time
 	Cost        int64
 	Remaining   int64
+	Used        int64
 	RetryAfter  time.Duration
 	RefillAfter time.Duration
 	ResetAfter  time.Duration
+	PeriodEnd   time.Time
 	Delay       time.Duration
 	Blocked     bool
 	Shadowed    bool

@@ -45,7 +45,7 @@ func (m *Model) decide(now time.Time, c Call) (Decision, error) {
 	for i, r := range requests {
 		parts[i] = claims[StateOf(r.Key, r.Limit)].outcome
 		parts[i].Cost = min(parts[i].Cost, r.Cost)
-		receipts[i] = receipt{Request{r.Key, r.Limit, parts[i].Cost}, []charge{{c.ID, parts[i].Cost}}}
+		receipts[i] = receipt{Request{Key: r.Key, Limit: r.Limit, Cost: parts[i].Cost}, []charge{{c.ID, parts[i].Cost}}}
 		if c.Verb == AllowUpTo && r.Limit.Shadow {
 			parts[i].Cost, parts[i].Shadowed = r.Cost, parts[i].Shadowed || parts[i].Cost < r.Cost
 		}
@@ -94,9 +94,7 @@ func merge(v Verb, requests []Request) (map[State]*claim, error) {
 		default:
 			cl.Cost += r.Cost
 		}
-	}
-	for _, cl := range claims {
-		if l := cl.Limit; cl.Cost > l.Max() && v != AllowUpTo && !l.Shadow && !l.IsStateless() {
+		if l := r.Limit; claims[id].Cost > l.Max() && v != AllowUpTo && !l.Shadow && !l.IsStateless() {
 			return nil, ErrTooLarge
 		}
 	}
@@ -105,8 +103,11 @@ func merge(v Verb, requests []Request) (map[State]*claim, error) {
 
 // fits reports whether a request alone would pass. A cost of 0 does, unless the key is blocked or in debt.
 func (m *Model) fits(now time.Time, r Request) bool {
-	if r.Limit.IsStateless() {
-		return r.Limit.Algorithm == Unlimited
+	if r.Limit.IsStateless() || r.Limit.IsBanned() {
+		return r.Limit.Algorithm == Unlimited && !r.Limit.IsBanned()
+	}
+	if r.OverShare && r.Cost > 0 && m.meter(r).(bucket).holds(r.Limit, now) {
+		return false
 	}
 	return m.blockedFor(now, r) == 0 && r.Cost <= m.meter(r).room(r.Limit, now)
 }
@@ -121,6 +122,10 @@ func (m *Model) look(now time.Time, r Request) Decision {
 		d.RefillAfter, d.ResetAfter = r.Limit.Period(), r.Limit.Period()
 	default:
 		blocked := m.blockedFor(now, r)
+		d.Used = r.Limit.Max() - m.meter(r).room(r.Limit, now)
+		if w, ok := m.meter(r).(window); ok && (r.Limit.Algorithm == FixedWindow || r.Limit.Algorithm == Quota) {
+			d.PeriodEnd = w.expiry(r.Limit, now)
+		}
 		d.ResetAfter = max(blocked, m.meter(r).until(r.Limit, now, 0))
 		if blocked == 0 {
 			d.Remaining = max(0, m.meter(r).room(r.Limit, now))
@@ -128,6 +133,9 @@ func (m *Model) look(now time.Time, r Request) Decision {
 		if d.Remaining < r.Limit.Max() {
 			d.RefillAfter = max(blocked, m.meter(r).until(r.Limit, now, r.Limit.Max()-d.Remaining-1))
 		}
+	}
+	if r.Limit.IsBanned() {
+		d.Remaining = 0
 	}
 	return d
 }
@@ -138,6 +146,8 @@ func (m *Model) conclude(now time.Time, c Call, cl *claim, admitted bool) Decisi
 	var cost int64
 	var delay time.Duration
 	switch {
+	case writes && l.IsBanned():
+		return Decision{Key: cl.Key, Limit: l, RetryAfter: Century, Blocked: true} // it makes no trip
 	case writes && cl.fits && admitted && cl.Cost > 0:
 		cost = cl.Cost
 		if l.Algorithm == Unlimited {
@@ -158,6 +168,8 @@ func (m *Model) conclude(now time.Time, c Call, cl *claim, admitted bool) Decisi
 	switch {
 	case cl.fits || l.Shadow:
 		d.Allowed, d.Shadowed = true, !cl.fits
+	case l.IsBanned():
+		d.RetryAfter, d.Blocked = Century, true
 	case l.N == 0:
 		d.RetryAfter = l.Period()
 	default:

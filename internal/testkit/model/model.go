@@ -18,6 +18,8 @@ const (
 	Century = 36525 * day
 	// MaxCount is the largest count, and the largest cost to settle at.
 	MaxCount = 1_000_000_000_000
+	// LargestLog is the largest n of a SlidingLog.
+	LargestLog = 1_000_000
 
 	maxRequests = 64
 )
@@ -74,7 +76,7 @@ func describe[K comparable, V any](entries map[K]V) (lines []string) {
 }
 
 // Do makes a call at a time, which is no earlier than that of the call before.
-// Reset, Block, Release and a Settle of a Whole give no Decision. A Settle that
+// Reset, Block, Unblock, Release and a Settle of a Whole give no Decision. A Settle that
 // changes nothing gives only a Cost, as the limiter needs no trip for it.
 func (m *Model) Do(now time.Time, c Call) (Decision, error) {
 	switch c.Verb {
@@ -83,11 +85,13 @@ func (m *Model) Do(now time.Time, c Call) (Decision, error) {
 	case Release:
 		m.release(now, c)
 	case Reset:
-		id := StateOf(c.Requests[0].Key, c.Requests[0].Limit)
-		delete(m.meters, id)
-		delete(m.blocks, id)
+		m.reset(c.Requests[0])
 	case Block:
 		m.block(now, c.Requests[0], c.For)
+	case Unblock:
+		delete(m.blocks, blockedAs(c.Requests[0]))
+	case Charge:
+		return m.charge(now, c)
 	default:
 		return m.decide(now, c)
 	}
@@ -109,12 +113,21 @@ func (m *Model) meter(r Request) meter {
 
 func (m *Model) store(r Request, to meter) { m.meters[StateOf(r.Key, r.Limit)] = to }
 
+func (m *Model) reset(r Request) {
+	delete(m.blocks, blockedAs(r))
+	if r.Limit.Algorithm == FairShare { // the member's units stay in the pool
+		m.store(r, m.meter(r).(bucket).without(r.Limit.Member))
+	} else {
+		delete(m.meters, StateOf(r.Key, r.Limit))
+	}
+}
+
 func (m *Model) block(now time.Time, r Request, d time.Duration) {
 	if d = min(d, Century); d > m.blockedFor(now, r) {
-		m.blocks[StateOf(r.Key, r.Limit)] = now.Add(d)
+		m.blocks[blockedAs(r)] = now.Add(d)
 	}
 }
 
 func (m *Model) blockedFor(now time.Time, r Request) time.Duration {
-	return max(0, m.blocks[StateOf(r.Key, r.Limit)].Sub(now))
+	return max(0, m.blocks[blockedAs(r)].Sub(now))
 }

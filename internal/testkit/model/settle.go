@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -9,6 +10,28 @@ import (
 type receipt struct {
 	Request
 	charges []charge // the call's own, then one for each settling up
+}
+
+// charge counts units that were used already, whatever the limit or a block says.
+func (m *Model) charge(now time.Time, c Call) (Decision, error) {
+	r := c.Requests[0]
+	if r.Key == "" || r.Cost < 0 || r.Cost > MaxCount || r.Limit.Algorithm == Concurrency {
+		return Decision{}, ErrInvalid
+	}
+	switch {
+	case r.Cost == 0 || r.Limit.IsStateless():
+	case r.Limit.Algorithm == FairShare: // a pool changes its rate only when it admits a call
+		m.store(r, m.meter(r).surcharge(r.Limit, now, charge{c.ID, r.Cost}))
+	default:
+		m.store(r, m.meter(r).admit(r.Limit, now, charge{c.ID, r.Cost}))
+	}
+	m.receipts[c.ID] = []receipt{{r, []charge{{c.ID, r.Cost}}}}
+	d := m.look(now, r)
+	if r.Limit.Algorithm == FairShare && r.Cost > 0 {
+		d = m.lookAsStored(now, r)
+	}
+	d.Allowed, d.Cost = true, r.Cost
+	return d, nil
 }
 
 func (m *Model) settle(now time.Time, c Call) (Decision, error) {
@@ -31,13 +54,20 @@ func (m *Model) settle(now time.Time, c Call) (Decision, error) {
 	if c.Part == Whole {
 		return Decision{}, nil
 	}
-	r := receipts[c.Part].Request
-	if b, ok := m.meter(r).(bucket); ok && b.n > 0 {
-		r.Limit.N = b.n // the limit that the call was made with may be out of date
-	}
-	d := m.look(now, r)
-	d.Limit, d.Cost = receipts[c.Part].Limit, c.Cost
+	d := m.lookAsStored(now, receipts[c.Part].Request)
+	d.Cost = c.Cost
 	return d, nil
+}
+
+// lookAsStored is look at a bucket's stored rate, since the request's limit may be out of date.
+func (m *Model) lookAsStored(now time.Time, r Request) Decision {
+	stored := r
+	if b, ok := m.meter(r).(bucket); ok && b.n > 0 {
+		stored.Limit.N = b.n
+	}
+	d := m.look(now, stored)
+	d.Limit = r.Limit
+	return d
 }
 
 // correct brings a receipt to the cost that a Settle names.
@@ -71,11 +101,11 @@ func (m *Model) release(now time.Time, c Call) {
 	}
 }
 
-// Inexact returns the requests for which a Settle, just made, leaves the model
+// Inexact returns the requests for which a Settle or a Charge, just made, leaves the model
 // with only an upper bound on what may pass. A bucket may give back less once
 // its rate has changed, and may round a debt that has saturated.
 func (m *Model) Inexact(c Call) (requests []Request) {
-	for i, r := range m.receipts[c.Of] {
+	for i, r := range m.receipts[cmp.Or(c.Of, c.ID)] {
 		b, isBucket := m.meter(r.Request).(bucket)
 		inexact := func(ch charge) bool {
 			j := b.find(ch.id)

@@ -57,7 +57,7 @@ func (c *checker) checkPermit(call *record) {
 
 func (c *checker) checkTime(call *record) {
 	took := call.to.Sub(call.from)
-	goesOn := call.leaves.canceled && call.corrects() // Settle and Release go through a canceled context
+	goesOn := call.leaves.canceled && call.goesOn()
 	if call.leaves.after > 0 && took > call.leaves.after && !goesOn {
 		c.failf(call, inTime, "its context ended after %v, and it took %v", call.leaves.after, took)
 	}
@@ -96,6 +96,7 @@ func (c *checker) checkError(call *record) {
 		_, want = model.New().Do(call.from, call.withoutWaiting())
 	}
 	switch err := call.Err; {
+	case call.waits() && c.meetsOverride(call) && (call.isInvalid() || want != nil): // by the limit at some time
 	case want != nil:
 		if !call.isInvalid() { // of two faults, either may be named
 			c.failf(call, trueNumbers, "the model's error is %q", want)
@@ -124,8 +125,15 @@ func (c *checker) checkError(call *record) {
 // mayFailClosed reports whether an outage may give a request an error.
 func (c *record) mayFailClosed(r model.Request) bool {
 	mode := c.replica.modeFor(r.Limit)
-	tooLarge := mode.Kind == model.FailLocal && c.costOn(model.StateOf(r.Key, r.Limit)) > share(r.Limit, mode).Max()
-	return !r.Limit.Shadow && (mode.Kind == model.FailClosed || tooLarge)
+	switch {
+	case r.Limit.Shadow:
+		return false
+	case c.Verb == model.Charge: // success has to mean that it counted
+		return mode.Kind != model.FailLocal
+	case mode.Kind == model.FailLocal:
+		return c.Verb != model.AllowUpTo && c.costOn(model.StateOf(r.Key, r.Limit)) > 2*share(r.Limit, mode).Max()
+	}
+	return mode.Kind == model.FailClosed
 }
 
 func (c *checker) checkDecision(call *record, r model.Request, d model.Decision) {
@@ -138,14 +146,18 @@ func (c *checker) checkDecision(call *record, r model.Request, d model.Decision)
 		c.failf(call, neverLess, "a shadow limit held it back")
 	case !call.Decision.Allowed && d.Cost > 0:
 		c.failf(call, chargedOnce, "it was refused, and has a cost")
-	case d.Cost > max(r.Cost, 1) || d.Cost > r.Limit.Max() && !r.Limit.Shadow:
+	case d.Cost > max(r.Cost, 1) || d.Cost > r.Limit.Max() && !r.Limit.Shadow && call.takes():
 		c.failf(call, trueNumbers, "its cost is more than it asked for, or than can pass")
+	case r.Limit.IsBanned() && call.Verb != model.Charge:
+		c.checkBan(call, r, d)
 	case !d.Degraded:
 		if !call.widen(2*timeout, 0).overlaps(instant(d.At)) {
 			c.failf(call, redisClock, "it wasn't decided at that time")
 		}
 	case call.replica.link.healthy(call.span):
 		c.failf(call, onlyInOutage, "its link had no fault")
+	case call.takes() && call.hasBan():
+		// It is refused whatever Redis would say.
 	case !call.hasFailureMode() || !r.Limit.Shadow && call.replica.modeFor(r.Limit).Kind == model.FailClosed:
 		c.failf(call, onlyInOutage, "it should have failed closed")
 	case call.replica.modeFor(r.Limit).Kind == model.FailOpen && !d.Allowed:
@@ -157,15 +169,8 @@ func (c *checker) checkDecision(call *record, r model.Request, d model.Decision)
 
 func (r *replica) modeFor(l model.Limit) model.FailureMode { return cmp.Or(l.OnFailure, r.mode) }
 
-// share returns the limit that FailLocal decides by.
-func share(l model.Limit, mode model.FailureMode) model.Limit {
-	replicas := int64(mode.Replicas)
-	l.N, l.Burst = (l.N+replicas-1)/replicas, (l.Burst+replicas-1)/replicas
-	return l
-}
-
-// decides reports whether the call says if its requests pass.
-func (c *record) decides() bool { return c.takes() || c.Verb == model.Peek }
+// decides reports whether the call gives a decision on its requests.
+func (c *record) decides() bool { return c.takes() || c.Verb == model.Peek || c.Verb == model.Charge }
 
 // takes reports whether the call is charged if its requests pass.
 func (c *record) takes() bool {
@@ -176,7 +181,14 @@ func (c *record) waits() bool { return c.Verb == model.WaitN }
 
 func (c *record) corrects() bool { return c.of != nil }
 
-func (c *record) hasFailureMode() bool { return c.takes() }
+// goesOn reports whether the call goes through a canceled context.
+func (c *record) goesOn() bool { return c.corrects() || c.Verb == model.Charge }
+
+func (c *record) hasFailureMode() bool { return c.takes() || c.Verb == model.Charge }
+
+func (c *record) hasBan() bool {
+	return slices.ContainsFunc(c.Requests, func(r model.Request) bool { return r.Limit.IsBanned() })
+}
 
 func (c *record) leftEarly() bool {
 	return errors.Is(c.Err, context.Canceled) || errors.Is(c.Err, context.DeadlineExceeded)

@@ -12,11 +12,13 @@ import (
 // A storedKey is one key under one limit, and the calls that touched it.
 type storedKey struct {
 	*checker
+	key      string
 	state    model.State
 	plans    []model.Limit
 	redisKey string  // the start of it
 	parts    []*part // in the order that they began
 	resets   []*part // those that may have run
+	lifts    []*part // the same, and the Unblocks
 }
 
 // A part is a call's share of one stored key.
@@ -41,6 +43,7 @@ const (
 	byMemory                  // a remembered refusal
 	maybeLeased               // Redis or a lease: a caller can't tell
 	afterWait                 // Redis, at some time during the wait
+	byBan                     // the replica, with no trip
 	byMode                    // the failure mode
 	unanswered                // nothing, so it may or may not have run
 )
@@ -48,14 +51,18 @@ const (
 func (c *checker) storedKeys() (keys []*storedKey) {
 	for _, name := range c.keys {
 		for _, plans := range c.plans {
-			k := &storedKey{checker: c, state: model.StateOf(name, plans[0]), plans: plans}
+			k := &storedKey{checker: c, key: name, state: model.StateOf(name, plans[0]), plans: plans}
 			k.redisKey = fmt.Sprintf("{%s}:%s:", name, plans[0].Name)
 			for _, call := range c.history {
 				if indexes := call.indexesOn(k.state); len(indexes) > 0 && !call.isInvalid() {
 					k.parts = append(k.parts, k.newPart(call, indexes))
 				}
 			}
-			k.resets = slices.DeleteFunc(k.all(model.Reset), func(p *part) bool { return p.source != byRedis && !p.mayHaveRun() })
+			neverRan := func(p *part) bool { return p.source != byRedis && !p.mayHaveRun() }
+			if !k.isPool() { // a member's Reset leaves its units in the pool
+				k.resets = slices.DeleteFunc(k.all(model.Reset), neverRan)
+			}
+			k.lifts = slices.DeleteFunc(k.all(model.Reset, model.Unblock), neverRan)
 			keys = append(keys, k)
 		}
 	}
@@ -67,10 +74,17 @@ func (k *storedKey) newPart(c *record, indexes []int) *part {
 	if c.Err == nil && c.decides() {
 		p.d = conformance.PartsOf(c.Decision)[indexes[0]]
 	}
+	sent := c.span
+	if c.goesOn() && c.leftEarly() {
+		sent = sent.widen(0, afterLeaving)
+	}
+	p.ran = c.replica.link.ran(sent, k.redisKey)
 	// A shadow hides its errors, and doesn't try again what seemed to work.
 	hidesErrors := p.limit.Shadow && c.corrects() && (!c.replica.link.healthy(c.span) ||
 		slices.ContainsFunc(k.parts, func(earlier *part) bool { return earlier.of == c.of && earlier.source == unanswered }))
 	switch {
+	case c.takes() && p.limit.IsBanned() && c.Err == nil:
+		p.source = byBan
 	case c.Err != nil || hidesErrors:
 		p.source = unanswered
 	case p.d.Degraded:
@@ -79,15 +93,11 @@ func (k *storedKey) newPart(c *record, indexes []int) *part {
 		p.source = afterWait
 	case p.d.Allowed && p.mayLease():
 		p.source = maybeLeased
-	case c.takes() && !c.Decision.Allowed && c.from.Equal(c.to) && c.replica.refusalAge > 0:
+	case c.takes() && !c.Decision.Allowed && c.replica.refusalAge > 0 &&
+		(c.from.Equal(c.to) || p.mayLease() && !slices.ContainsFunc(p.ran, p.d.At.Equal)): // after a lease was refused
 		p.source = byMemory
 	}
 
-	sent := c.span
-	if c.corrects() && c.leftEarly() {
-		sent = sent.widen(0, afterLeaving)
-	}
-	p.ran = c.replica.link.ran(sent, k.redisKey)
 	if p.source == byRedis {
 		p.ran = slices.DeleteFunc(p.ran, c.to.Before)
 	}
@@ -134,6 +144,9 @@ func (p *part) fits() bool { return p.d.Allowed && !p.d.Shadowed }
 
 // admitted reports whether a part was answered, and used its units.
 func (p *part) admitted() bool { return p.takes() && p.Err == nil && p.Decision.Allowed && p.fits() }
+
+// counted reports whether a part is a Charge that succeeded.
+func (p *part) counted() bool { return p.Verb == model.Charge && p.Err == nil }
 
 // needs returns the fewest units that must be free for a part to fit.
 func (p *part) needs() int64 {
@@ -182,6 +195,11 @@ func (c *record) sharesStateWith(other *record) bool {
 		return len(c.indexesOn(model.StateOf(r.Key, r.Limit))) > 0
 	})
 }
+
+func (k *storedKey) isPool() bool { return k.plans[0].Algorithm == model.FairShare }
+
+// hasMemberOf reports whether a block of one part's caller is a block of the other's.
+func (p *part) hasMemberOf(other *part) bool { return p.limit.Member == other.limit.Member }
 
 // all returns the key's parts that have one of some verbs.
 func (k *storedKey) all(verbs ...model.Verb) (parts []*part) {

@@ -57,24 +57,36 @@ type link struct {
 	faults  []fault
 
 	mu      sync.Mutex
-	scripts []script
+	scripts []*script
 }
 
-// A script is a command that the replica sent and Redis ran.
+// A script is a command that the replica sent.
 type script struct {
-	sent, ran time.Time
-	args      string
+	sent time.Time
+	ran  time.Time // zero if it never did
+	args string
 }
 
 // A message is a command or a reply on its way.
 type message struct {
-	text string
-	sent time.Time
+	text   string
+	sent   time.Time
+	script *script // if it is one
 }
 
 // healthy reports whether the replica had no reason to doubt Redis during s.
 func (l *link) healthy(s span) bool {
 	return !slices.ContainsFunc(l.faults, func(f fault) bool { return f.widen(0, recovery).overlaps(s) })
+}
+
+// clearOf returns the first time from t on that is at least a margin after every fault that has begun.
+func (l *link) clearOf(t time.Time, margin time.Duration) time.Time {
+	for _, f := range l.faults {
+		if end := f.to.Add(margin); !f.from.After(t) && end.After(t) {
+			return l.clearOf(end, margin)
+		}
+	}
+	return t
 }
 
 // during returns how much longer a kind of fault lasts, or 0.
@@ -117,7 +129,14 @@ func (l *link) receive(conn net.Conn, commands chan<- message) {
 		if err != nil {
 			return
 		}
-		commands <- message{text, l.clock.now()}
+		command := message{text: text, sent: l.clock.now()}
+		if args, _ := proto.ReadStrings(text); strings.HasPrefix(args[0], "eval") {
+			command.script = &script{sent: command.sent, args: strings.Join(args[2:], " ")}
+			l.mu.Lock()
+			l.scripts = append(l.scripts, command.script)
+			l.mu.Unlock()
+		}
+		commands <- command
 	}
 }
 
@@ -135,12 +154,10 @@ func (l *link) run(on *server, conn net.Conn, commands <-chan message, replies c
 		}
 		args, _ := proto.ReadStrings(command.text) // go-redis sends nothing else
 		reply := on.do(session, args)
-		if strings.HasPrefix(args[0], "eval") && !strings.HasPrefix(reply, "-") {
-			l.mu.Lock()
-			l.scripts = append(l.scripts, script{command.sent, l.clock.now(), strings.Join(args[2:], " ")})
-			l.mu.Unlock()
+		if command.script != nil && !strings.HasPrefix(reply, "-") {
+			command.script.ran = l.clock.now()
 		}
-		replies <- message{reply, l.clock.now()}
+		replies <- message{text: reply, sent: l.clock.now()}
 	}
 }
 
@@ -158,9 +175,18 @@ func (l *link) deliver(shard int, conn net.Conn, replies <-chan message) {
 // ran returns when Redis ran the scripts that were sent during s and named a Redis key.
 func (l *link) ran(s span, redisKey string) (times []time.Time) {
 	for _, script := range l.scripts {
-		if s.overlaps(instant(script.sent)) && strings.Contains(script.args, redisKey) {
+		if script.isFor(s, redisKey) && !script.ran.IsZero() {
 			times = append(times, script.ran)
 		}
 	}
 	return times
+}
+
+// sent reports whether there was any such script, even one that never ran.
+func (l *link) sent(s span, redisKey string) bool {
+	return slices.ContainsFunc(l.scripts, func(script *script) bool { return script.isFor(s, redisKey) })
+}
+
+func (s *script) isFor(sent span, redisKey string) bool {
+	return sent.overlaps(instant(s.sent)) && strings.Contains(s.args, redisKey)
 }

@@ -133,7 +133,7 @@ func (k *storedKey) steps() (steps []step, until time.Time) {
 		if k.isOpenEnded(p) {
 			return steps, p.from
 		}
-		if p.source == byMemory || p.corrects() && k.partOf(p.of).source == byMode {
+		if p.source == byMemory || p.source == byBan || p.corrects() && k.partOf(p.of).source == byMode {
 			continue
 		}
 		s := step{part: p, calls: []model.Call{p.alone(p.Decision.Allowed)}, times: p.ran}
@@ -148,11 +148,11 @@ func (k *storedKey) steps() (steps []step, until time.Time) {
 			if !slices.ContainsFunc(p.ran, p.d.At.Equal) {
 				k.failf(p.record, redisClock, "Redis ran no script for it at that time")
 			}
-			s.times, s.answered = []time.Time{p.d.At}, true
+			s.calls[0], s.times, s.answered = conformance.WithShares(s.calls[0], p.Answer), []time.Time{p.d.At}, true
 			if tries := slices.DeleteFunc(slices.Clone(p.ran), func(t time.Time) bool { return !t.Before(p.d.At) }); len(tries) > 0 && p.mayTryTwice() {
-				steps = append(steps, step{part: p, calls: []model.Call{p.alone(false)}, times: tries, optional: true})
+				steps = append(steps, step{part: p, calls: p.refusals(), times: tries, optional: true})
 			}
-		case p.Verb == model.Settle && p.Part != model.Whole && slices.ContainsFunc(p.ran, p.d.At.Equal):
+		case p.Verb == model.Settle && !p.limit.IsBanned() && p.Part != model.Whole && slices.ContainsFunc(p.ran, p.d.At.Equal):
 			s.times, s.answered = []time.Time{p.d.At}, true
 		case !p.mayHaveRun():
 			s.times = []time.Time{p.to} // if it should have made a trip, later answers will differ
@@ -167,7 +167,7 @@ func (k *storedKey) doubtfulSteps(p *part) []step {
 	if !p.mayHaveRun() {
 		return nil
 	}
-	steps := []step{{part: p, calls: []model.Call{p.alone(true), p.alone(false)}, times: p.ran, optional: true}}
+	steps := []step{{part: p, calls: append(p.refusals(), p.alone(true)), times: p.ran, optional: true}}
 	// What was taken for a caller who never got it may go back.
 	later := p.replica.link.ran(span{p.from, p.when().to.Add(k.period + afterLeaving)}, k.redisKey)
 	if p.takes() && (p.Verb.HasParts() || p.Verb == model.Acquire) {
@@ -191,8 +191,10 @@ func (p *part) undoing(id string, times []time.Time, optional bool) (steps []ste
 // isOpenEnded reports whether the manual leaves it to the limiter what a part does to the key, or when.
 func (k *storedKey) isOpenEnded(p *part) bool {
 	switch {
-	case p.waits(), p.mayLease():
+	case p.waits(), p.mayLease(), p.usedLocally():
 		return true
+	case p.Verb == model.AllowUpTo && k.isPool():
+		return !p.isDirect() || p.limit.Shadow // only an answer says what its member's share was
 	case p.takes() && p.limit.Algorithm == model.Concurrency:
 		// A permit renews all of its places together.
 		return slices.ContainsFunc(p.Requests, func(r model.Request) bool {
@@ -208,6 +210,17 @@ func (k *storedKey) isOpenEnded(p *part) bool {
 		})
 	}
 	return false
+}
+
+// refusals returns the ways in which a part may have been run without being charged.
+func (p *part) refusals() []model.Call {
+	calls := []model.Call{p.alone(false)}
+	if p.limit.Algorithm == model.FairShare && p.takes() {
+		overShare := p.alone(false)
+		overShare.Requests[p.indexes[0]].OverShare = true
+		calls = append(calls, overShare)
+	}
+	return calls
 }
 
 // alone returns the part's call with stand-ins for its requests on other keys, which all pass or all refuse.

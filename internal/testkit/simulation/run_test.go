@@ -42,7 +42,8 @@ type replica struct {
 
 // A record is a call in the history.
 type record struct {
-	model.Call
+	model.Call            // with the limits that were in force
+	asked      model.Call // before any override
 	conformance.Answer
 	span
 	replica *replica
@@ -80,6 +81,9 @@ func (r *run) addReplica(o options, seed uint64) *replica {
 		redislimit.WithFailureMode(conformance.BuildMode(o.mode)),
 		redislimit.WithLogger(slog.New(slog.DiscardHandler)),
 	}
+	if len(r.overrides) > 0 {
+		opts = append(opts, redislimit.WithOverrides(r.scenario))
+	}
 	if o.leaseUnits > 0 {
 		opts = append(opts, redislimit.WithLease(o.leaseUnits, o.leaseAge))
 	}
@@ -91,6 +95,11 @@ func (r *run) addReplica(o options, seed uint64) *replica {
 		r.t.Fatal(err)
 	}
 	rep.caller = conformance.NewCaller(rep.limiter)
+	for _, o := range r.overrides {
+		for _, plan := range r.plansOf(o.plan) {
+			rep.caller.Build(r.apply(o, plan))
+		}
+	}
 	r.replicas = append(r.replicas, rep)
 	return rep
 }
@@ -116,7 +125,7 @@ func (r *run) connect(l *link) redis.UniversalClient {
 // begin makes a call on a goroutine of its own.
 func (r *run) begin(rep *replica, what model.Call, leaves leaving) *record {
 	what.ID = fmt.Sprint("#", len(r.history))
-	c := &record{Call: what, replica: rep, leaves: leaves, returned: make(chan struct{})}
+	c := &record{Call: r.overridden(what, r.clock.now()), asked: what, replica: rep, leaves: leaves, returned: make(chan struct{})}
 	if what.Of != "" {
 		index, _ := strconv.Atoi(what.Of[1:])
 		c.of = r.history[index]
@@ -128,6 +137,9 @@ func (r *run) begin(rep *replica, what model.Call, leaves leaving) *record {
 		c.Decision, c.Err = rep.caller.Do(ctx, what)
 		c.to = r.clock.now()
 		cancel()
+		if c.waits() && c.Err == nil {
+			c.takeLimitsFromAnswer()
+		}
 		close(c.returned)
 		if permit := rep.caller.Permit(c.ID); permit != nil {
 			<-permit.Lost()

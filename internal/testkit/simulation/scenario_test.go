@@ -18,13 +18,14 @@ const (
 // A scenario is what a seed draws before the first call. Each feature is off in many scenarios, so
 // that it doesn't hide the faults of the others.
 type scenario struct {
-	start    time.Time // on Redis's clock
-	clock    clock
-	period   time.Duration // about how long a unit counts
-	shards   int
-	keys     []string
-	plans    [][]model.Limit // for each limit, the numbers that it may be called with
-	replicas []options
+	start     time.Time // on Redis's clock
+	clock     clock
+	period    time.Duration // about how long a unit counts
+	shards    int
+	keys      []string
+	plans     [][]model.Limit // for each limit, the numbers and members that it may be called with
+	replicas  []options
+	overrides []override
 
 	waits     bool
 	deadlines bool // some callers leave early
@@ -71,7 +72,10 @@ func drawScenario(r *rand.Rand) scenario {
 		if changes {
 			plans = append(plans, drawNumbers(r, l, leases))
 		}
-		s.plans = append(s.plans, plans)
+		s.plans = append(s.plans, withMembers(r, plans))
+	}
+	for range pick(r, 0, 0, 0, 3) {
+		s.overrides = append(s.overrides, s.drawOverride(r))
 	}
 	for range 2 + r.IntN(2) {
 		o := options{mode: drawMode(r), delay: pick(r, longestDelay/10, longestDelay, longestDelay)}
@@ -107,7 +111,7 @@ func (s scenario) drawFaults(r *rand.Rand) []fault {
 func drawLimit(r *rand.Rand, name string, period time.Duration, leases bool) model.Limit {
 	l := model.Limit{Name: name, Per: period, Shadow: oneIn(r, 8)}
 	l.Algorithm = pick(r, model.TokenBucket, model.LeakyBucket, model.FixedWindow, model.Quota,
-		model.SlidingLog, model.SlidingWindow, model.Concurrency)
+		model.SlidingLog, model.SlidingWindow, model.Concurrency, model.FairShare)
 	if leases && !oneIn(r, 3) {
 		l.Algorithm = pick(r, model.TokenBucket, model.FixedWindow, model.Quota)
 	}
@@ -133,6 +137,21 @@ func drawLimit(r *rand.Rand, name string, period time.Duration, leases bool) mod
 	return drawNumbers(r, l, leases)
 }
 
+// withMembers gives each of a FairShare's plans to a few members.
+func withMembers(r *rand.Rand, plans []model.Limit) (all []model.Limit) {
+	if plans[0].Algorithm != model.FairShare {
+		return plans
+	}
+	for _, member := range []string{"hog", "small", "new"} {
+		weight := pick(r, 1, 1, 5)
+		for _, plan := range plans {
+			plan.Member, plan.Weight = member, weight
+			all = append(all, plan)
+		}
+	}
+	return all
+}
+
 // neverRenewed is the ttl of a permit that a scenario is too short to renew.
 const neverRenewed = time.Hour
 
@@ -156,6 +175,9 @@ func drawNumbers(r *rand.Rand, l model.Limit, large bool) model.Limit {
 func (s scenario) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%d shards, whose clock is %v ahead; limits %v", s.shards, s.clock.skew, s.plans)
+	for _, o := range s.overrides {
+		fmt.Fprintf(&text, "\noverride of %s %s: ban %t, %v", o.key, s.show(o.span), o.ban, o.plan)
+	}
 	for i, o := range s.replicas {
 		fmt.Fprintf(&text, "\nreplica %d: %v, leases of %d for %v, refusals for %v", i, o.mode, o.leaseUnits, o.leaseAge, o.refusalAge)
 		for _, f := range o.faults {

@@ -21,23 +21,23 @@ func (k *storedKey) checkShortcuts() {
 }
 
 func (k *storedKey) mayRepeat(first, p *part) bool {
-	if first.replica != p.replica || !first.isDirect() || first.fits() || first.to.After(p.from) ||
+	if first.replica != p.replica || !first.isDirect() || first.fits() || first.to.After(p.to) ||
 		first.limit != p.limit || first.needs() != p.needs() {
 		return false
 	}
 	// The replica can't tell when in its trip Redis decided.
-	promised, repeated := first.d.At.Add(first.d.RetryAfter), p.from.Add(p.d.RetryAfter)
-	if !p.from.Before(promised) || p.from.Sub(first.to) > p.replica.refusalAge ||
+	promised, repeated := first.d.At.Add(first.d.RetryAfter), p.to.Add(p.d.RetryAfter)
+	if !p.to.Before(promised) || p.from.Sub(first.to) > p.replica.refusalAge ||
 		repeated.Sub(promised).Abs() > first.to.Sub(first.from) {
 		return false
 	}
-	return !slices.ContainsFunc(k.all(model.Reset, model.Settle), func(change *part) bool {
-		return change.replica == p.replica && change.source == byRedis && change.mayHaveRun() && k.makesRoom(change) &&
+	return !slices.ContainsFunc(k.all(model.Reset, model.Unblock, model.Settle), func(change *part) bool {
+		return change.replica == p.replica && change.hasMemberOf(p) && change.source == byRedis && change.mayHaveRun() && k.makesRoom(change) &&
 			change.when().from.After(first.d.At) && change.to.Before(p.from)
 	})
 }
 
-// makesRoom reports whether a change is a Reset, or the first Settle of a request and to a lower cost.
+// makesRoom reports whether a change is a Reset, an Unblock, or the first Settle of a request and to a lower cost.
 func (k *storedKey) makesRoom(change *part) bool {
 	if change.Verb != model.Settle {
 		return true

@@ -65,12 +65,15 @@ const (
 	remembered     = "remembered refusals"
 	degraded       = "degraded decisions"
 	outageErrors   = "outage errors"
+	payments       = "local uses that Redis was charged for"
+	recalled       = "refusals that stood through an outage"
+	bans           = "banned calls"
 	leftEarly      = "callers who left"
 )
 
 // requireEverything fails if the scenarios never reached some feature, whose checks then prove nothing.
 func (seen tally) requireEverything(t *testing.T) {
-	for _, kind := range []string{admissions, exactAnswers, boundedAnswers, leasedCalls, remembered, degraded, outageErrors, leftEarly} {
+	for _, kind := range []string{admissions, exactAnswers, boundedAnswers, leasedCalls, remembered, degraded, outageErrors, leftEarly, payments, recalled, bans} {
 		if seen[kind] == 0 {
 			t.Errorf("there were no %s", kind)
 		}
@@ -91,6 +94,7 @@ func (c *checker) check() {
 	for _, k := range c.storedKeys() {
 		k.checkShortcuts()
 		k.checkBounds()
+		k.checkFailLocal()
 		k.replay()
 	}
 }

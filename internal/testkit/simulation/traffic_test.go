@@ -12,7 +12,7 @@ import (
 
 const (
 	// flurries is how many times in a scenario a few calls come close together.
-	flurries    = 24
+	flurries    = 20
 	longestWait = 15 * time.Second
 )
 
@@ -29,12 +29,62 @@ func (r *run) makeCalls(random *rand.Rand) {
 	for range r.replicas {
 		t.mixes = append(t.mixes, &conformance.Mix{Random: random, Keys: r.keys, Limits: slices.Concat(r.plans...), Modest: true})
 	}
+	events := t.drawEvents()
+	slices.SortStableFunc(events, func(a, b event) int { return a.at.Compare(b.at) })
+	for _, e := range events {
+		time.Sleep(e.at.Sub(r.clock.now()))
+		t.pause(time.Microsecond)
+		e.do()
+	}
+}
+
+// An event is something for the traffic to do at a time, or as soon after it as it can.
+type event struct {
+	at time.Time
+	do func()
+}
+
+func (t *traffic) drawEvents() (events []event) {
+	anyTime := func() time.Time { return t.start.Add(upTo(t.random, periodsOfCalls*t.period)) }
 	for range flurries {
-		t.pause(2 * periodsOfCalls * r.period / flurries)
-		if oneIn(random, 20) {
-			pick(random, r.servers...).flushScripts()
+		events = append(events, event{anyTime(), t.flurry})
+	}
+	events = append(events, event{anyTime(), pick(t.random, t.servers...).flushScripts})
+	for _, rep := range t.replicas {
+		for _, f := range rep.faults {
+			events = append(events, event{f.from.Add(-timeout / 2), func() { t.exhaust(rep) }})
+			for range 2 {
+				events = append(events, event{f.from.Add(upTo(t.random, f.to.Sub(f.from))), func() { t.retry(rep) }})
+			}
 		}
-		t.flurry()
+	}
+	return events
+}
+
+// exhaust has a replica refused just before a fault, by repeating a call.
+func (t *traffic) exhaust(rep *replica) {
+	if c := t.next(rep); c.takes() && !c.waits() {
+		for range 2 {
+			t.pause(2 * longestDelay)
+			time.Sleep(4 * rep.delay)
+			t.call(rep, c.asked)
+		}
+	}
+}
+
+// retry repeats a replica's last refused calls during a fault, or makes new ones.
+func (t *traffic) retry(rep *replica) {
+	left := 2
+	for _, c := range slices.Backward(t.history) {
+		if left > 0 && c.replica == rep && c.hasReturned() && c.Decision.RetryAfter > 0 && !c.Decision.Degraded {
+			t.call(rep, c.asked)
+			t.pause(longestDelay)
+			left--
+		}
+	}
+	for range left + 1 {
+		t.next(rep)
+		t.pause(longestDelay)
 	}
 }
 
@@ -47,16 +97,16 @@ func (t *traffic) flurry() {
 	}
 	for range r.IntN(7) {
 		t.pause(pick(r, 10*time.Microsecond, home.delay, 2*home.delay, 6*longestDelay))
-		rep, request := pick(r, home, home, pick(r, t.replicas...)), pick(r, first.Requests...)
+		rep, request := pick(r, home, home, pick(r, t.replicas...)), pick(r, first.asked.Requests...)
 		switch roll := r.IntN(20); {
 		case roll < 7:
 			t.next(rep)
 		case roll < 13:
-			t.start(rep, first.Call)
+			t.call(rep, first.asked)
 		case roll < 17:
 			t.change(rep, request)
 			t.pause(4 * rep.delay)
-			t.start(rep, first.Call)
+			t.call(rep, first.asked)
 		case roll < 18 || rep.leaseUnits > 0:
 			t.flood(rep, request)
 		}
@@ -66,7 +116,7 @@ func (t *traffic) flurry() {
 // next makes a call of any kind.
 func (t *traffic) next(rep *replica) *record {
 	what := t.mixes[rep.index].Next("")
-	if t.waits && what.Verb == model.AllowN && oneIn(t.random, 2) {
+	if t.waits && len(t.overrides) == 0 && what.Verb == model.AllowN && oneIn(t.random, 2) {
 		what.Verb = model.WaitN
 	}
 	if what.Verb == model.Block {
@@ -75,7 +125,7 @@ func (t *traffic) next(rep *replica) *record {
 	if t.isBeingSettled(what.Of) {
 		return t.next(rep)
 	}
-	return t.start(rep, what)
+	return t.call(rep, what)
 }
 
 // isBeingSettled reports whether a Settle of a call may still be running. A second one would wait
@@ -87,21 +137,17 @@ func (t *traffic) isBeingSettled(id string) bool {
 	})
 }
 
-// change resets or blocks a key, under any of its limit's plans, or gives back the replica's last use of it.
+// change resets, blocks or unblocks a key, under any of its limit's plans, or gives back the replica's last use of it.
 func (t *traffic) change(rep *replica, r model.Request) {
-	for _, plans := range t.plans {
-		if plans[0].Name == r.Limit.Name {
-			r.Limit = pick(t.random, plans...)
-		}
-	}
-	what := model.Call{Verb: pick(t.random, model.Reset, model.Block), Requests: []model.Request{r}}
+	r.Limit = pick(t.random, t.plansOf(r.Limit)...)
+	what := model.Call{Verb: pick(t.random, model.Reset, model.Reset, model.Block, model.Block, model.Unblock), Requests: []model.Request{r}}
 	if what.Verb == model.Block {
 		what.For = upTo(t.random, t.period/4)
 	}
 	if refund, ok := t.mixes[rep.index].Refund(model.StateOf(r.Key, r.Limit)); ok && oneIn(t.random, 3) && !t.isBeingSettled(refund.Of) {
 		what = refund
 	}
-	t.start(rep, what)
+	t.call(rep, what)
 }
 
 // flood makes a key hot, so that its calls share batches and leases. A change may land among them.
@@ -109,7 +155,7 @@ func (t *traffic) flood(rep *replica, r model.Request) {
 	what := model.Call{Verb: model.AllowN, Requests: []model.Request{{Key: r.Key, Limit: r.Limit, Cost: 1}}}
 	if r.Limit.Algorithm == model.Concurrency {
 		what.Verb = model.Acquire
-	} else if t.waits && oneIn(t.random, 2) {
+	} else if t.waits && len(t.overrides) == 0 && oneIn(t.random, 2) {
 		what.Verb = model.WaitN
 	}
 	calls, gap := 3+t.random.IntN(5), pick(t.random, 10*time.Microsecond, longestDelay)
@@ -117,7 +163,7 @@ func (t *traffic) flood(rep *replica, r model.Request) {
 		calls += 15
 	}
 	for range calls {
-		t.start(rep, what)
+		t.call(rep, what)
 		t.pause(gap)
 		if oneIn(t.random, 30) {
 			t.change(pick(t.random, rep, pick(t.random, t.replicas...)), r)
@@ -125,8 +171,8 @@ func (t *traffic) flood(rep *replica, r model.Request) {
 	}
 }
 
-// start begins a call whose caller may leave early. A waiter always has to, in the end.
-func (t *traffic) start(rep *replica, what model.Call) *record {
+// call begins a call whose caller may leave early. A waiter always has to, in the end.
+func (t *traffic) call(rep *replica, what model.Call) *record {
 	var leaves leaving
 	switch r := t.random; {
 	case t.deadlines && oneIn(r, 8):

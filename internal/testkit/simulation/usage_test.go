@@ -34,10 +34,10 @@ const lateness = timeout
 // charged returns the Cost of one of an answered part's requests.
 func (p *part) charged(index int) int64 { return conformance.PartsOf(p.Decision)[index].Cost }
 
-// uses returns what the parts that were admitted by a source certainly used.
+// uses returns what some of the parts certainly used.
 func (k *storedKey) uses(by func(*part) bool) (uses []use) {
 	for _, p := range k.parts {
-		if !p.admitted() || !by(p) {
+		if !p.admitted() && !p.counted() || !by(p) {
 			continue
 		}
 		u := use{span: p.when(), part: p, paid: p.when()}
@@ -54,11 +54,15 @@ func (k *storedKey) uses(by func(*part) bool) (uses []use) {
 		}
 		switch {
 		case p.limit.Algorithm == model.Concurrency:
-			u.ends = p.lost
+			if u.ends = p.lost; p.limit.Shadow && !p.replica.link.healthy(span{p.from, p.lost}) {
+				u.ends = earlier(p.lost, p.from.Add(p.limit.Per)) // a shadow's place runs out unannounced
+			}
 		case p.limit.FromFirst && p.isDirect():
-			u.ends = p.d.At.Add(p.d.ResetAfter)
+			u.ends = p.d.PeriodEnd
 		case p.limit.FromFirst:
 			u.ends = u.from
+		case p.source == byMode && !p.limit.IsBucket():
+			u.ends = k.localExpiry(p.limit, u.from)
 		case !p.limit.IsBucket():
 			u.ends = p.limit.Expiry(u.from)
 		}
@@ -121,20 +125,28 @@ func (k *storedKey) charges() (charges []charge) {
 		charges = append(charges, c)
 	}
 	for _, p := range k.parts {
-		if !p.takes() {
+		if !p.takes() && p.Verb != model.Charge || p.source == byBan {
 			continue
 		}
-		when, units := p.when(), min(p.cost, p.limit.Max())
+		when, units := p.when(), p.cost
+		if p.takes() {
+			units = min(units, slices.MaxFunc(k.plans, smallerMax).Max())
+		}
 		if p.source == maybeLeased || p.source == afterWait {
 			when = p.span
 		}
 		switch {
-		case p.admitted() && p.source != byMode:
+		case p.usedLocally() && k.mayBePaid(p):
+			add(p, span{p.from, later(when.to, p.paidBy())}, always(units))
+		case (p.admitted() || p.counted()) && p.source != byMode:
 			for _, i := range p.indexes {
 				add(p, when, k.standing(p, i))
 			}
 		case p.mayHaveRun() && (p.source == unanswered || p.source == byMode || p.mayLoseRace || p.Verb == model.AllowUpTo && p.limit.Shadow):
 			add(p, when, always(units))
+		}
+		if p.waits() && p.limit.IsBucket() { // a booked turn that meets a block may drain unused
+			add(p, p.span, always(units*k.possibleBlocks(p, p.span)))
 		}
 		if p.Err == nil && p.Decision.Allowed {
 			for _, i := range p.indexes {
@@ -174,6 +186,9 @@ func (k *storedKey) eachSurcharge(p *part, index int, visit func(*part, span, fu
 		if when := c.when(); c.Cost > cost {
 			if c.source == unanswered { // a later one may do it instead
 				when.to = later(when.to, corrections[len(corrections)-1].when().to)
+			}
+			if p.source == byMode { // it may be charged locally, and paid later
+				when = span{c.from, later(when.to, c.paidBy())}
 			}
 			visit(c, when, always(c.Cost-cost))
 		}
@@ -261,6 +276,8 @@ func total(amounts []amount, l model.Limit, at time.Time) int64 {
 	}
 	return (level + per - 1) / per
 }
+
+func smallerMax(a, b model.Limit) int { return int(a.Max() - b.Max()) }
 
 func slower(a, b model.Limit) int { return int(a.N - b.N) }
 
