@@ -279,6 +279,9 @@ func TestEveryKeyExpiresInTime(t *testing.T) {
 			if limit.IsBucket() {
 				life = max(life, min(limit.Per, time.Second/2))
 			}
+			if d.ResetAfter == model.Century { // it saturates, and a bucket may hold part of a unit more
+				life += limit.Per
+			}
 			if end := d.At.Add(life + min(life, time.Minute)); end.After(latest) {
 				latest = end
 			}

@@ -91,6 +91,8 @@ func (c *Caller) do(ctx context.Context, call model.Call) (permit *redislimit.Pe
 		err = c.Permit(call.Of).Release(ctx)
 	case model.WaitN:
 		d, err = l.WaitN(ctx, r.Key, r.Limit, r.Cost)
+	case model.WaitAll:
+		permit, d, err = l.WaitAll(ctx, requests...)
 	}
 	return permit, d, err
 }

@@ -29,11 +29,14 @@ const (
 	Acquire    Verb = "Acquire"
 	AcquireAll Verb = "AcquireAll"
 	Release    Verb = "Release"
-	WaitN      Verb = "WaitN" // the model doesn't wait, so this is only for the real limiter
+
+	// The model doesn't wait, so these are only for the real limiter.
+	WaitN   Verb = "WaitN"
+	WaitAll Verb = "WaitAll"
 )
 
 // HasParts reports whether the verb takes several requests.
-func (v Verb) HasParts() bool { return v == AllowAll || v == AcquireAll }
+func (v Verb) HasParts() bool { return v == AllowAll || v == AcquireAll || v == WaitAll }
 
 // Whole is the Part that means every request of a call.
 const Whole = -1

@@ -16,6 +16,7 @@ func (k *storedKey) checkBounds() {
 	}
 	counted := k.uses(func(p *part) bool { return p.counted() && p.source != byMode })
 	uses, charges := slices.Concat(admitted, counted, k.payments()), k.charges()
+	k.checkWaits(charges)
 	for _, p := range k.parts {
 		if p.isDirect() {
 			k.checkNumbers(p, uses, charges)
@@ -112,8 +113,11 @@ func (k *storedKey) checkNotBlocked(u use) {
 		switch {
 		case u.part.source == maybeLeased && u.part.replica != block.replica:
 			decided = u.paid // another replica's Block is seen late
-		case u.part.source == afterWait && u.part.replica.link.healthy(u.part.span):
-			decided.from = later(u.part.from, u.to.Add(-lateness))
+		case u.part.standsInOneLine():
+			decided.from = u.part.from
+			if u.part.replica.link.healthy(u.part.span) {
+				decided.from = later(u.part.from, u.to.Add(-lateness))
+			}
 		}
 		lifted := slices.ContainsFunc(k.lifts, func(lift *part) bool {
 			return lift.hasMemberOf(block) && !lift.when().before(block.when()) && !decided.before(lift.when())

@@ -24,8 +24,8 @@ func (c *checker) checkCall(call *record) {
 		return
 	}
 	c.checkPermit(call)
-	if call.waits() && !call.Decision.Allowed {
-		c.failf(call, itHappened, "a wait ended with neither an error nor an admission")
+	if call.waits() && (!call.Decision.Allowed || call.Decision.Delay > 0) {
+		c.failf(call, itHappened, "a wait ended with no error, and its caller may not go on")
 	}
 	if d := call.Decision; call.Verb.HasParts() {
 		if want := (conformance.Answer{Decision: model.Summarize(d.Parts)}); len(d.Parts) != len(call.Requests) || !conformance.Agree(call.Answer, want) {
@@ -96,7 +96,7 @@ func (c *checker) checkError(call *record) {
 		_, want = model.New().Do(call.from, call.withoutWaiting())
 	}
 	switch err := call.Err; {
-	case call.waits() && c.meetsOverride(call) && (call.isInvalid() || want != nil): // by the limit at some time
+	case call.waits() && c.overridesDuring(call) > 0 && (call.isInvalid() || want != nil): // by the limit at some time
 	case want != nil:
 		if !call.isInvalid() { // of two faults, either may be named
 			c.failf(call, trueNumbers, "the model's error is %q", want)
@@ -177,7 +177,7 @@ func (c *record) takes() bool {
 	return c.waits() || slices.Contains([]model.Verb{model.AllowN, model.AllowUpTo, model.AllowAll, model.Acquire, model.AcquireAll}, c.Verb)
 }
 
-func (c *record) waits() bool { return c.Verb == model.WaitN }
+func (c *record) waits() bool { return c.Verb == model.WaitN || c.Verb == model.WaitAll }
 
 func (c *record) corrects() bool { return c.of != nil }
 
@@ -201,8 +201,11 @@ func (c *record) isInvalid() bool {
 // withoutWaiting returns the call that a wait makes in the end.
 func (c *record) withoutWaiting() model.Call {
 	what := c.Call
-	if what.Verb == model.WaitN {
+	switch what.Verb {
+	case model.WaitN:
 		what.Verb = model.AllowN
+	case model.WaitAll:
+		what.Verb = model.AcquireAll
 	}
 	return what
 }

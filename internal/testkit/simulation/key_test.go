@@ -12,7 +12,6 @@ import (
 // A storedKey is one key under one limit, and the calls that touched it.
 type storedKey struct {
 	*checker
-	key      string
 	state    model.State
 	plans    []model.Limit
 	redisKey string  // the start of it
@@ -51,7 +50,7 @@ const (
 func (c *checker) storedKeys() (keys []*storedKey) {
 	for _, name := range c.keys {
 		for _, plans := range c.plans {
-			k := &storedKey{checker: c, key: name, state: model.StateOf(name, plans[0]), plans: plans}
+			k := &storedKey{checker: c, state: model.StateOf(name, plans[0]), plans: plans}
 			k.redisKey = fmt.Sprintf("{%s}:%s:", name, plans[0].Name)
 			for _, call := range c.history {
 				if indexes := call.indexesOn(k.state); len(indexes) > 0 && !call.isInvalid() {
@@ -75,7 +74,7 @@ func (k *storedKey) newPart(c *record, indexes []int) *part {
 		p.d = conformance.PartsOf(c.Decision)[indexes[0]]
 	}
 	sent := c.span
-	if c.goesOn() && c.leftEarly() {
+	if (c.goesOn() || c.waits()) && c.leftEarly() {
 		sent = sent.widen(0, afterLeaving)
 	}
 	p.ran = c.replica.link.ran(sent, k.redisKey)

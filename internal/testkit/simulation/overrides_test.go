@@ -73,10 +73,19 @@ func (s scenario) plansOf(l model.Limit) []model.Limit {
 	return s.plans[slices.IndexFunc(s.plans, func(plans []model.Limit) bool { return plans[0].Name == l.Name })]
 }
 
-// meetsOverride reports whether one of a call's keys had an override at some time during it.
-func (s scenario) meetsOverride(call *record) bool {
-	return slices.ContainsFunc(s.overrides, func(o override) bool {
-		return o.overlaps(call.span) && len(call.indexesOn(model.StateOf(o.key, o.plan))) > 0
+// overridesDuring returns how many overrides a call's keys had while it lasted.
+func (s scenario) overridesDuring(call *record) (count int64) {
+	for _, o := range s.overrides {
+		if o.overlaps(call.span) && len(call.indexesOn(model.StateOf(o.key, o.plan))) > 0 {
+			count++
+		}
+	}
+	return count
+}
+
+func (k *storedKey) mayBeBanned(during span) bool {
+	return slices.ContainsFunc(k.overrides, func(o override) bool {
+		return o.ban && model.StateOf(o.key, o.plan) == k.state && o.overlaps(during)
 	})
 }
 

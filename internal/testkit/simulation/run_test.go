@@ -25,9 +25,11 @@ type run struct {
 	t        *testing.T
 	servers  []*server
 	replicas []*replica
-	history  []*record // in the order that they began
 	closed   time.Time
 	running  sync.WaitGroup
+
+	mu      sync.Mutex // for calls that begin on several goroutines
+	history []*record  // in the order that they began
 }
 
 // A replica is a limiter on a link of its own.
@@ -124,6 +126,8 @@ func (r *run) connect(l *link) redis.UniversalClient {
 
 // begin makes a call on a goroutine of its own.
 func (r *run) begin(rep *replica, what model.Call, leaves leaving) *record {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	what.ID = fmt.Sprint("#", len(r.history))
 	c := &record{Call: r.overridden(what, r.clock.now()), asked: what, replica: rep, leaves: leaves, returned: make(chan struct{})}
 	if what.Of != "" {

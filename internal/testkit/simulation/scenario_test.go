@@ -41,6 +41,9 @@ type options struct {
 	faults     []fault
 }
 
+// midnight ends a day, a week and a month. It comes during the scenario.
+var midnight = time.Date(2091, time.October, 1, 0, 0, 0, 0, time.UTC)
+
 // periodsOfCalls is how long a scenario lasts.
 const periodsOfCalls = 4
 
@@ -62,8 +65,7 @@ func drawScenario(r *rand.Rand) scenario {
 		waits:     oneIn(r, 3),
 		deadlines: oneIn(r, 3),
 	}
-	// A day, a week and a month all end during the scenario.
-	s.start = time.Date(2091, time.October, 1, 0, 0, 0, 0, time.UTC).Add(-upTo(r, periodsOfCalls*s.period))
+	s.start = midnight.Add(-upTo(r, periodsOfCalls*s.period))
 
 	leases, refusals, faults, changes := oneIn(r, 3), oneIn(r, 3), oneIn(r, 2), oneIn(r, 3)
 	for i := range 1 + r.IntN(3) {

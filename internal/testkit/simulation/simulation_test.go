@@ -68,12 +68,13 @@ const (
 	payments       = "local uses that Redis was charged for"
 	recalled       = "refusals that stood through an outage"
 	bans           = "banned calls"
+	waitersInLine  = "waiters behind others"
 	leftEarly      = "callers who left"
 )
 
 // requireEverything fails if the scenarios never reached some feature, whose checks then prove nothing.
 func (seen tally) requireEverything(t *testing.T) {
-	for _, kind := range []string{admissions, exactAnswers, boundedAnswers, leasedCalls, remembered, degraded, outageErrors, leftEarly, payments, recalled, bans} {
+	for _, kind := range []string{admissions, exactAnswers, boundedAnswers, leasedCalls, remembered, degraded, outageErrors, leftEarly, payments, recalled, bans, waitersInLine} {
 		if seen[kind] == 0 {
 			t.Errorf("there were no %s", kind)
 		}

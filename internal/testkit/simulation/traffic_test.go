@@ -116,8 +116,8 @@ func (t *traffic) flurry() {
 // next makes a call of any kind.
 func (t *traffic) next(rep *replica) *record {
 	what := t.mixes[rep.index].Next("")
-	if t.waits && len(t.overrides) == 0 && what.Verb == model.AllowN && oneIn(t.random, 2) {
-		what.Verb = model.WaitN
+	if t.waits && oneIn(t.random, 2) {
+		what = waiting(what)
 	}
 	if what.Verb == model.Block {
 		what.For = upTo(t.random, t.period/2)
@@ -126,6 +126,17 @@ func (t *traffic) next(rep *replica) *record {
 		return t.next(rep)
 	}
 	return t.call(rep, what)
+}
+
+// waiting returns the call that waits for what another one asks, if there is such a call.
+func waiting(c model.Call) model.Call {
+	switch c.Verb {
+	case model.AllowN:
+		c.Verb = model.WaitN
+	case model.AllowAll, model.Acquire, model.AcquireAll:
+		c.Verb = model.WaitAll
+	}
+	return c
 }
 
 // isBeingSettled reports whether a Settle of a call may still be running. A second one would wait
@@ -155,8 +166,9 @@ func (t *traffic) flood(rep *replica, r model.Request) {
 	what := model.Call{Verb: model.AllowN, Requests: []model.Request{{Key: r.Key, Limit: r.Limit, Cost: 1}}}
 	if r.Limit.Algorithm == model.Concurrency {
 		what.Verb = model.Acquire
-	} else if t.waits && len(t.overrides) == 0 && oneIn(t.random, 2) {
-		what.Verb = model.WaitN
+	}
+	if t.waits && oneIn(t.random, 2) {
+		what = waiting(what)
 	}
 	calls, gap := 3+t.random.IntN(5), pick(t.random, 10*time.Microsecond, longestDelay)
 	if rep.leaseUnits > 0 && what.Verb == model.AllowN {
@@ -177,7 +189,7 @@ func (t *traffic) call(rep *replica, what model.Call) *record {
 	switch r := t.random; {
 	case t.deadlines && oneIn(r, 8):
 		leaves = leaving{upTo(r, pick(r, 2*longestDelay, 2*timeout)), oneIn(r, 2)}
-	case what.Verb == model.WaitN:
+	case what.Verb == model.WaitN || what.Verb == model.WaitAll:
 		leaves = leaving{pick(r, upTo(r, t.period), longestWait), oneIn(r, 2)}
 	}
 	c := t.begin(rep, what, leaves)

@@ -28,9 +28,6 @@ type charge struct {
 	units func(at time.Time) int64
 }
 
-// lateness is how long after its turn a waiter may leave, on a healthy link.
-const lateness = timeout
-
 // charged returns the Cost of one of an answered part's requests.
 func (p *part) charged(index int) int64 { return conformance.PartsOf(p.Decision)[index].Cost }
 
@@ -48,7 +45,9 @@ func (k *storedKey) uses(by func(*part) bool) (uses []use) {
 			u.span, u.paid = p.span, p.widen(p.replica.leaseAge, 0)
 		case afterWait:
 			u.span, u.paid = p.span, p.span
-			if len(k.plans) == 1 && p.replica.link.healthy(p.span) {
+			if !p.standsInOneLine() { // it books nothing
+				u.span, u.paid = instant(p.d.At), instant(p.d.At)
+			} else if len(k.plans) == 1 {
 				u.from = later(p.from, p.to.Add(-lateness))
 			}
 		}
@@ -145,8 +144,8 @@ func (k *storedKey) charges() (charges []charge) {
 		case p.mayHaveRun() && (p.source == unanswered || p.source == byMode || p.mayLoseRace || p.Verb == model.AllowUpTo && p.limit.Shadow):
 			add(p, when, always(units))
 		}
-		if p.waits() && p.limit.IsBucket() { // a booked turn that meets a block may drain unused
-			add(p, p.span, always(units*k.possibleBlocks(p, p.span)))
+		if p.waits() {
+			add(p, p.span, always(units*k.wastedTries(p)))
 		}
 		if p.Err == nil && p.Decision.Allowed {
 			for _, i := range p.indexes {
@@ -158,6 +157,17 @@ func (k *storedKey) charges() (charges []charge) {
 		}
 	}
 	return charges
+}
+
+// wastedTries returns how often a waiter may have been charged in vain, and not given it all back.
+func (k *storedKey) wastedTries(p *part) (tries int64) {
+	switch {
+	case p.standsInOneLine() && p.limit.IsBucket() && !k.isPool(): // a turn that meets a block or an override may drain unused
+		return k.possibleBlocks(p, p.span) + 2*k.overridesDuring(p.record)
+	case len(p.indexes) < len(p.Requests) && (k.shards > 1 && p.limit.IsBucket() || !p.replica.link.healthy(p.span)):
+		return int64(len(p.ran)) // it may have lost races
+	}
+	return 0
 }
 
 func always(units int64) func(time.Time) int64 { return func(time.Time) int64 { return units } }
