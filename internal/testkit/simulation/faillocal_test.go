@@ -118,7 +118,10 @@ func (k *storedKey) payments() (paid []use) {
 			slices.ContainsFunc(link.faults, func(f fault) bool { return f.from.After(p.from) && f.from.Before(p.paidBy()) }) {
 			continue
 		}
-		if u.to = p.paidBy(); !p.limit.IsBucket() {
+		if u.to = p.paidBy(); p.limit.IsBucket() { // what has drained locally by then no longer counts
+			kept, local := u.units, share(slices.MaxFunc(k.plans, slower), p.replica.modeFor(p.limit))
+			u.units = func(at time.Time) int64 { return max(total([]amount{{p.from, kept(at)}}, local, p.paidBy())-1, 0) }
+		} else {
 			u.ends = earlier(u.ends, p.limit.Expiry(p.from))
 		}
 		u.paid = u.span
