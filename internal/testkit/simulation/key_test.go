@@ -30,7 +30,8 @@ type part struct {
 	source  source
 	ran     []time.Time // when Redis may have run it
 
-	// mayLoseRace is set if it was refused, but may have been charged and given back: its call had keys on several shards.
+	// mayLoseRace is set if it was refused, but may have been charged and given back: its call had
+	// keys on several shards, or a fault kept the replica from learning that they share one.
 	mayLoseRace bool
 }
 
@@ -100,7 +101,7 @@ func (k *storedKey) newPart(c *record, indexes []int) *part {
 	if p.source == byRedis {
 		p.ran = slices.DeleteFunc(p.ran, c.to.Before)
 	}
-	twoSteps := k.shards > 1 && len(indexes) < len(c.Requests)
+	twoSteps := (k.shards > 1 || !c.replica.link.healthy(c.span)) && len(indexes) < len(c.Requests)
 	p.mayLoseRace = twoSteps && p.source == byRedis && !c.Decision.Allowed && len(p.ran) > 1
 	return p
 }
