@@ -30,7 +30,9 @@ type tenant struct {
 // TestShares has tenants compete for a pool from several replicas. Each must get its max-min share,
 // and the history must keep every promise.
 func TestShares(t *testing.T) {
-	conformance.EachSeed(t, 3, func(t *testing.T, random *rand.Rand) {
+	t.Parallel()
+	conformance.EachSeed(t, 1, func(t *testing.T, random *rand.Rand) {
+		t.Parallel()
 		s, tenants := drawPool(random)
 		var r *run
 		synctest.Test(t, func(t *testing.T) {

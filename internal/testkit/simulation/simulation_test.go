@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 
@@ -36,21 +37,27 @@ func TestMain(m *testing.M) {
 }
 
 func TestSimulation(t *testing.T) {
-	seen := tally{}
+	t.Parallel()
+	var mu sync.Mutex
+	total := tally{}
+	t.Cleanup(func() { total.requireEverything(t) })
 	conformance.EachSeed(t, seeds, func(t *testing.T, random *rand.Rand) {
+		t.Parallel()
 		var r *run
 		synctest.Test(t, func(t *testing.T) {
 			r = start(t, drawScenario(random), random)
 			r.makeCalls(random)
 			r.finish()
 		})
-		seen[scenarios]++
+		seen := tally{scenarios: 1}
 		(&checker{r, t, seen}).check()
+
+		mu.Lock()
+		defer mu.Unlock()
+		for kind, count := range seen {
+			total[kind] += count
+		}
 	})
-	t.Log(seen)
-	if seen[scenarios] >= seeds {
-		seen.requireEverything(t)
-	}
 }
 
 // A tally counts the kinds of thing that were checked.
@@ -74,6 +81,9 @@ const (
 
 // requireEverything fails if the scenarios never reached some feature, whose checks then prove nothing.
 func (seen tally) requireEverything(t *testing.T) {
+	if t.Log(seen); seen[scenarios] < seeds {
+		return
+	}
 	for _, kind := range []string{admissions, exactAnswers, boundedAnswers, leasedCalls, remembered, degraded, outageErrors, leftEarly, payments, recalled, bans, waitersInLine} {
 		if seen[kind] == 0 {
 			t.Errorf("there were no %s", kind)
