@@ -19,7 +19,7 @@ const timeout = 400 * time.Millisecond
 
 // A node is a sender on a fake clock.
 type node struct {
-	latency time.Duration
+	latency atomic.Int64
 	failure atomic.Pointer[error]
 
 	mu      sync.Mutex
@@ -30,7 +30,8 @@ type node struct {
 }
 
 func startNode(t *testing.T, latency time.Duration) *node {
-	n := &node{latency: latency}
+	n := new(node)
+	n.latency.Store(int64(latency))
 	config := Config{Timeout: timeout, Logger: slog.New(slog.NewTextHandler(&n.log, nil)), Running: new(sync.WaitGroup)}
 	n.queue = NewQueue("node", n, config)
 	t.Cleanup(func() {
@@ -58,7 +59,7 @@ func (n *node) Send(_ context.Context, ops []*script.Op, _ bool) (err error) {
 		n.batches = append(n.batches, ran)
 	}
 	n.mu.Unlock()
-	time.Sleep(n.latency)
+	time.Sleep(time.Duration(n.latency.Load()))
 	return err
 }
 
@@ -218,18 +219,15 @@ func TestAnIdleQueueHasNoGoroutines(t *testing.T) {
 func TestACallerInFastTrafficStillLeavesByItsContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startNode(t, reminderAge/4)
-		var jobs []*Job
-		for range 3 * fastBatch {
-			jobs = append(jobs, n.start(t.Context()))
-		}
-		for _, job := range jobs {
-			if err := job.Wait(); err != nil {
-				t.Fatal(err)
+		// Two lone jobs occupy the usual workers, so that the rest leave last, and as one batch.
+		for i := range usualWorkers + fastBatch {
+			n.start(t.Context())
+			if i < usualWorkers {
+				synctest.Wait()
 			}
-			n.pool.Put(job)
 		}
-		synctest.Wait()
-		n.latency = timeout
+		time.Sleep(timeout / 2)
+		n.latency.Store(int64(timeout))
 
 		ctx, cancel := context.WithTimeout(t.Context(), reminderAge/2)
 		defer cancel()
