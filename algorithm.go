@@ -52,7 +52,7 @@ type (
 	}
 	// A resizer has a Max apart from n, or a smaller range.
 	resizer interface {
-		resize(l spec, n, max int64) (newN, newMax int64)
+		resize(l spec, n, size int64) (newN, newMax int64)
 	}
 	// A leaser can charge units now for use at any time within a term.
 	leaser interface {

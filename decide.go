@@ -28,7 +28,7 @@ func (op operation) needed(req *request) int64 { return cmp.Or(op.least, req.cos
 // run is under every call. It passes the requests through the layers that may answer without Redis, and
 // that see every change this replica makes, down to decide.
 func (l *Limiter) run(ctx context.Context, op operation, reqs []request, results []result) error {
-	if op.verb >= script.Refund && op.verb <= script.Reset || op.verb == script.Release {
+	if op.verb.Frees() || op.verb == script.Block {
 		defer l.lines.noteChange(op.verb, reqs)
 	}
 	switch {
@@ -55,7 +55,7 @@ func (l *Limiter) decide(ctx context.Context, op operation, reqs []request, resu
 	if refused && op.verb == script.Take {
 		op.verb, op.fallback = script.Check, alwaysOpen
 	}
-	op.separate = op.verb != script.Take && op.verb != script.Check
+	op.separate = !op.verb.MayRefuse()
 	err := l.round(ctx, op, reqs, results)
 	if err == nil || !errors.Is(err, script.ErrApart) {
 		return err
@@ -95,7 +95,7 @@ func (l *Limiter) round(ctx context.Context, op operation, reqs []request, resul
 // stays charged.
 func (l *Limiter) conclude(ctx context.Context, op operation, reqs []request, results []result) (err error) {
 	local := op
-	local.separate = op.verb != script.Take && op.verb != script.Check
+	local.separate = !op.verb.MayRefuse()
 	for i := range reqs {
 		req, res := &reqs[i], &results[i]
 		if res.err != nil {

@@ -83,6 +83,9 @@ func (n *line) endAll(err error) {
 // plan sets the time to ask for the front waiter, and ends those who can't be admitted in time.
 func (n *line) plan(now time.Time) {
 	front := waiterAt(n.queue.Front())
+	if err := front.ctx.Err(); err != nil {
+		front.end(err) // its own goroutine is about to notice
+	}
 	if n.checkDeadline(front, 0); front.ended {
 		return
 	}
@@ -149,7 +152,7 @@ func (n *line) ask() {
 	n.resize(admitted)
 	switch {
 	case res.err != nil:
-		n.fail(group, res.err, res.mayHaveRun)
+		n.fail(group, res.err, res.mayHaveRun, true)
 	case admitted:
 		n.admit(group, req, res)
 	case len(group) == 1 && n.untilWorthAsking(front) <= 0 && n.shortestWait(front, 0) <= patience(front.ctx):
@@ -182,7 +185,7 @@ func (n *line) group() []*waiter {
 	for place := front.place.Next(); place != nil && len(group) < n.mostAsked; place = place.Next() {
 		w := waiterAt(place)
 		alike := w.asked.Limit == front.asked.Limit && (w.all == nil) == (front.all == nil) && (w.asked.Cost == 0) == (front.asked.Cost == 0)
-		if total += w.asked.Cost; !alike || w.asked.Cost > front.req.limit.max || !fits(w, total) {
+		if total += w.asked.Cost; !alike || w.ctx.Err() != nil || w.asked.Cost > front.req.limit.max || !fits(w, total) {
 			break
 		}
 		group = append(group, w)
@@ -216,8 +219,9 @@ func (n *line) resize(admitted bool) {
 	}
 }
 
-// fail ends the waiters of a call that failed. Unless that is a single fault, the rest would fare no better.
-func (n *line) fail(group []*waiter, err error, mayHaveRun bool) {
+// fail ends the waiters of a call that failed. If the line's own key keeps failing, or has never answered,
+// the rest would fare no better.
+func (n *line) fail(group []*waiter, err error, mayHaveRun, ownKey bool) {
 	if errors.Is(err, ErrOverloaded) && !mayHaveRun {
 		n.askAt = time.Now().Add(overloadPause)
 		return
@@ -225,10 +229,10 @@ func (n *line) fail(group []*waiter, err error, mayHaveRun bool) {
 	for _, w := range group {
 		w.end(err)
 	}
-	if errors.Is(err, ErrUnavailable) && (n.failed || n.last.at.IsZero()) {
+	if ownKey && errors.Is(err, ErrUnavailable) && (n.failed || n.last.at.IsZero()) {
 		n.endAll(err)
 	}
-	n.failed = true
+	n.failed = n.failed || ownKey
 }
 
 // admit shares a charge out among the waiters that it was for.
@@ -301,7 +305,8 @@ func (n *line) askForEach() {
 	for i, w := range group {
 		switch a := &attempts[i]; {
 		case a.err != nil:
-			n.fail(group[i:i+1], a.err, slices.ContainsFunc(a.results, func(r result) bool { return r.mayHaveRun }))
+			mayHaveRun := slices.ContainsFunc(a.results, func(r result) bool { return r.mayHaveRun })
+			n.fail(group[i:i+1], a.err, mayHaveRun, a.results != nil && a.results[w.chosen()].err != nil)
 		case a.d.Allowed:
 			if w.decision, w.permit = a.d, a.permit; w.ended {
 				n.limiter.spawn(func() { n.limiter.undoAll(w) })
@@ -320,7 +325,7 @@ func (n *line) askForEach() {
 
 // hear takes in the answer that a WaitAll got for this line's request, unless it has a later one.
 func (n *line) hear(w *waiter, reqs []request, results []result) {
-	i := slices.IndexFunc(w.choices, func(c choice) bool { return c.asked == w.asked })
+	i := w.chosen()
 	if a, last := &results[i].answer, &n.last.res.answer; a.At != last.At || a.Report[0] >= last.Report[0] || !a.Fits {
 		n.last, n.failed = answered{req: reqs[i], res: results[i], at: time.Now()}, false
 	}

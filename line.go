@@ -77,6 +77,11 @@ type choice struct {
 	req   request
 }
 
+// chosen is the place of the request in whose line a WaitAll stands.
+func (w *waiter) chosen() int {
+	return slices.IndexFunc(w.choices, func(c choice) bool { return c.asked == w.asked })
+}
+
 // wait puts w in a line, and returns when it has its outcome or its context ends.
 func (s *lines) wait(w *waiter) error {
 	w.done = make(chan struct{})
@@ -84,8 +89,12 @@ func (s *lines) wait(w *waiter) error {
 	s.arrivals++
 	w.arrival = s.arrivals
 	if w.all != nil {
-		first := w.choices[max(slices.IndexFunc(w.choices, func(c choice) bool { return s.find(c) != nil }), 0)]
-		w.asked, w.req = first.asked, first.req
+		// Nothing has refused it yet, so it joins a line that there is, or else that of a limit which can refuse.
+		i := slices.IndexFunc(w.choices, func(c choice) bool { return s.find(c) != nil })
+		if i < 0 {
+			i = max(slices.IndexFunc(w.choices, func(c choice) bool { return c.req.canRefuse() }), 0)
+		}
+		w.asked, w.req = w.choices[i].asked, w.choices[i].req
 	}
 	if n := s.join(w); n != nil {
 		n.checkDeadline(w, n.units-w.asked.Cost)
@@ -250,7 +259,7 @@ func (n *line) shortestWait(w *waiter, ahead int64) time.Duration {
 	switch {
 	case req.banned():
 		return until(n.limiter.now().UnixMicro(), req.limit.bannedUntil)
-	case !res.site.hasState() || w.asked.Cost > spec.max:
+	case !res.site.hasState() || req.limit.shadow || w.asked.Cost > spec.max:
 		return 0
 	case w.asked.Cost >= req.cost: // a log says when the cost that it was asked fits, and no other
 		wait = max(wait, d.RetryAfter)

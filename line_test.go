@@ -390,3 +390,29 @@ func TestAWaitAllThatLeavesHoldsNothing(t *testing.T) {
 		wantEqual(t, "the units used", peek(t, limiter, pace).Used, 1)
 	})
 }
+
+func TestAWaitAllIsNotHeldUpByAShadowOrAnotherTenantsFault(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *bubble) {
+		limiter, month := b.replica(), redislimit.FixedWindow("month", 50, time.Hour)
+		trial := redislimit.Request{Key: "all", Limit: redislimit.TokenBucket("trial", 1, time.Hour, 1).Shadow()}
+		shared := redislimit.Request{Key: "all", Limit: redislimit.TokenBucket("shared", 20, time.Second, 1)}
+		noError(t, b.server.Set("rl:{broken}:month:f1h", "v2 of some shape"))
+		var failed atomic.Int64
+		waiters := newCrowd(t)
+		for _, tenant := range []string{"sound", "broken", "broken", "broken", "sound", "sound"} {
+			waiters.add(1, 1, func(ctx context.Context) error {
+				ctx, cancel := context.WithTimeout(ctx, time.Minute)
+				defer cancel()
+				err := waitsForAll(limiter, trial, shared, redislimit.Request{Key: tenant, Limit: month})(ctx)
+				if tenant == "broken" && err != nil {
+					failed.Add(1)
+					return nil
+				}
+				return err
+			})
+			synctest.Wait()
+		}
+		waiters.callers.Wait()
+		wantEqual(t, "the broken tenant's failures", failed.Load(), 3)
+	})
+}

@@ -20,16 +20,16 @@ func WithOverrides(o Overrides) Option {
 	}
 }
 
-// Resize returns the limit with another n and Max, clamped to the algorithm's ranges. What a key has used
-// is kept. Only buckets have a Max apart from n, and a max of 0 scales it with n. An unlimited or a
+// Resize returns the limit with another n, and size as its Max, clamped to the algorithm's ranges. What a key has used
+// is kept. Only buckets have a Max apart from n, and a size of 0 scales it with n. An unlimited or a
 // suspended limit is returned as it is.
-func (l Limit) Resize(n, max int64) Limit {
+func (l Limit) Resize(n, size int64) Limit {
 	if l.n <= 0 {
 		return l
 	}
 	n = clamp(n, 1, mostUnits)
 	if a, ok := l.algorithm.(resizer); ok {
-		l.n, l.max = a.resize(l.spec, n, max)
+		l.n, l.max = a.resize(l.spec, n, size)
 	} else {
 		l.n, l.max = n, n
 	}

@@ -53,12 +53,12 @@ func newRefusals(l *Limiter) *refusals {
 
 func (r *refusals) run(ctx context.Context, op operation, reqs []request, results []result) error {
 	l := r.limiter
-	if op.verb >= script.Force && op.verb <= script.Reset {
+	if op.verb.Frees() || op.verb == script.Block || op.verb == script.Force {
 		// Counting before and after catches the refusals that are on their way meanwhile.
 		r.count(reqs, 1)
 		defer r.count(reqs, 1)
 	}
-	if op.verb > script.TakeUpTo || op.noPenalty || op.permit != 0 {
+	if !op.verb.MayRefuse() || op.noPenalty || op.permit != 0 {
 		return l.decide(ctx, op, reqs, results)
 	}
 

@@ -65,7 +65,7 @@ func (l *Limiter) describe(to *script.Op, op operation, req *request, at site, s
 	if at == inLocal && op.needed(req) <= limit.max {
 		rule.Max = max(rule.Max, op.needed(req)) // a cost above the share fits just when nothing counts
 	}
-	if limit.penalty > 0 && !op.noPenalty && op.verb <= script.Check {
+	if limit.penalty > 0 && !op.noPenalty && op.verb.MayRefuse() {
 		rule.Penalty = micros(limit.penalty)
 	}
 	if a, ok := limit.algorithm.(dated); ok {

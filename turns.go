@@ -125,7 +125,7 @@ func (n *line) release() {
 			n.releaseAfter(due.Sub(now))
 			return
 		}
-		if n.last.res.site == w.paid.site {
+		if !n.last.at.IsZero() && n.last.res.site == w.paid.site {
 			w.seen, w.seen.age = n.last.res, 0
 			w.seen.answer.Report = b.drained(spec, w.seen.answer.Report, now.Sub(n.last.at))
 			w.seen.answer.At += now.Sub(n.last.at).Microseconds()

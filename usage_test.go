@@ -109,7 +109,8 @@ func TestAnOperatorCanUseALongKeyAsScanGivesIt(t *testing.T) {
 	_, err := limiter.AllowN(ctx, long, limit, 5)
 	noError(t, err)
 	var hash string
-	for d := range limiter.Scan(ctx, limit) {
+	for d, err := range limiter.Scan(ctx, limit) {
+		noError(t, err)
 		hash = d.Key
 	}
 	look := func(key string) redislimit.Decision {

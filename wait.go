@@ -36,7 +36,7 @@ func (l *Limiter) waitFor(ctx context.Context, d *Decision, asked Request) error
 	if err := l.validateWait(ctx, &req, d, asked.Cost); err != nil {
 		return err
 	}
-	if req.limit.shadow || req.site == stateless && !req.banned() {
+	if !req.canRefuse() {
 		return l.take(ctx, operation{verb: script.Take, noPenalty: true}, d, []request{req}, asked.Cost)
 	}
 	w := &waiter{ctx: ctx, asked: asked, req: req}
@@ -61,6 +61,8 @@ func (l *Limiter) validateWait(ctx context.Context, req *request, d *Decision, c
 	}
 	return err
 }
+
+func (r *request) canRefuse() bool { return !r.limit.shadow && (!r.limit.isUnlimited() || r.banned()) }
 
 func (r *request) neverPasses() bool { return r.limit.isSuspended() && !r.limit.shadow }
 

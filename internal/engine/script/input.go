@@ -70,7 +70,7 @@ func (c *Call) appendRun(input []byte, r, previous *run) []byte {
 		most = op.Parts[0].Cost // calls of one unit each
 	}
 	// The fast path starts a penalty only where it has charged nothing.
-	if op.Verb <= Look && count == 1 && len(op.Args) == 0 && (least <= 1 || op.Parts[0].Rule.Penalty == 0) {
+	if (op.Verb.MayRefuse() || op.Verb == Look) && count == 1 && len(op.Args) == 0 && (least <= 1 || op.Parts[0].Rule.Penalty == 0) {
 		count = 0
 	}
 	input = binary.BigEndian.AppendUint16(append(input, make([]byte, operationsAt)...), 1)

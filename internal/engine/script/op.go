@@ -43,6 +43,12 @@ const (
 	Release              // give a permit back
 )
 
+// MayRefuse reports whether the verb decides a call now, so that a refusal can start a penalty.
+func (v Verb) MayRefuse() bool { return v == Take || v == TakeUpTo || v == Check }
+
+// Frees reports whether the verb can make room that waiting wouldn't have.
+func (v Verb) Frees() bool { return v == Refund || v == Unblock || v == Reset || v == Release }
+
 // verbs gives each verb's name in Lua, and the calls that it admits and needs, as drivers/batch.lua has them.
 var verbs = [...]struct {
 	name        string
