@@ -174,11 +174,7 @@ func (r *run) finish() {
 	auditor := r.addReplica(options{mode: model.FailureMode{Kind: model.FailClosed}, delay: longestDelay}, 0)
 	for _, pause := range []time.Duration{timeout, longestLease + 2*timeout, r.period + 2*recovery, longestWait} {
 		time.Sleep(pause)
-		for _, key := range r.keys {
-			for _, plans := range r.plans {
-				<-r.begin(auditor, model.Call{Verb: model.Peek, Requests: []model.Request{{Key: key, Limit: plans[0]}}}, leaving{}).returned
-			}
-		}
+		r.peekAll(auditor)
 	}
 	r.closed = r.clock.now()
 	for _, rep := range r.replicas {
@@ -189,6 +185,14 @@ func (r *run) finish() {
 	time.Sleep(time.Minute) // for what is still on the links
 	for _, s := range r.servers {
 		s.redis.Close()
+	}
+}
+
+func (r *run) peekAll(rep *replica) {
+	for _, key := range r.keys {
+		for _, plans := range r.plans {
+			<-r.begin(rep, model.Call{Verb: model.Peek, Requests: []model.Request{{Key: key, Limit: plans[0]}}}, leaving{}).returned
+		}
 	}
 }
 

@@ -51,14 +51,38 @@ func (t *traffic) drawEvents() (events []event) {
 	}
 	events = append(events, event{anyTime(), pick(t.random, t.servers...).flushScripts})
 	for _, rep := range t.replicas {
+		for _, plan := range slices.Concat(t.plans...) {
+			if rep.leases(plan) && !oneIn(t.random, 3) {
+				events = append(events, event{anyTime(), func() { t.lease(rep, plan) }})
+			}
+		}
 		for _, f := range rep.faults {
 			events = append(events, event{f.from.Add(-timeout / 2), func() { t.exhaust(rep) }})
+			events = append(events, event{f.to.Add(3 * timeout), func() { t.peekAll(pick(t.random, t.replicas...)) }})
 			for range 2 {
 				events = append(events, event{f.from.Add(upTo(t.random, f.to.Sub(f.from))), func() { t.retry(rep) }})
 			}
 		}
 	}
 	return events
+}
+
+// lease makes a key hot enough to lease. It is changed while the lease is on its way, or after that.
+func (t *traffic) lease(rep *replica, l model.Limit) {
+	r := model.Request{Key: pick(t.random, t.keys...), Limit: l, Cost: 1}
+	if oneIn(t.random, 2) { // so that there is room
+		<-t.call(rep, model.Call{Verb: model.Reset, Requests: []model.Request{r}}).returned
+	}
+	const hotCalls = 8
+	changeAt := hotCalls - 1 + t.random.IntN(4)
+	for i := range 2 * hotCalls {
+		t.call(rep, model.Call{Verb: model.AllowN, Requests: []model.Request{r}})
+		t.pause(3 * rep.delay)
+		if i == changeAt {
+			t.change(pick(t.random, rep, rep, pick(t.random, t.replicas...)), r)
+			t.pause(4 * rep.delay)
+		}
+	}
 }
 
 // exhaust has a replica refused just before a fault, by repeating a call.
@@ -72,7 +96,7 @@ func (t *traffic) exhaust(rep *replica) {
 	}
 }
 
-// retry repeats a replica's last refused calls during a fault, or makes new ones.
+// retry repeats a replica's last refused calls during a fault, and makes new ones.
 func (t *traffic) retry(rep *replica) {
 	left := 2
 	for _, c := range slices.Backward(t.history) {
@@ -82,10 +106,9 @@ func (t *traffic) retry(rep *replica) {
 			left--
 		}
 	}
-	for range left + 1 {
-		t.next(rep)
-		t.pause(longestDelay)
-	}
+	t.next(rep)
+	t.pause(longestDelay)
+	t.flood(rep, model.Request{Key: pick(t.random, t.keys...), Limit: pick(t.random, pick(t.random, t.plans...)...)})
 }
 
 // flurry makes a call, and then others that are likely to meet it.
@@ -107,7 +130,7 @@ func (t *traffic) flurry() {
 			t.change(rep, request)
 			t.pause(4 * rep.delay)
 			t.call(rep, first.asked)
-		case roll < 18 || rep.leaseUnits > 0:
+		case roll < 19:
 			t.flood(rep, request)
 		}
 	}
@@ -161,7 +184,7 @@ func (t *traffic) change(rep *replica, r model.Request) {
 	t.call(rep, what)
 }
 
-// flood makes a key hot, so that its calls share batches and leases. A change may land among them.
+// flood makes calls that share a batch or a line. A change may land among them.
 func (t *traffic) flood(rep *replica, r model.Request) {
 	what := model.Call{Verb: model.AllowN, Requests: []model.Request{{Key: r.Key, Limit: r.Limit, Cost: 1}}}
 	if r.Limit.Algorithm == model.Concurrency {
@@ -170,11 +193,8 @@ func (t *traffic) flood(rep *replica, r model.Request) {
 	if t.waits && oneIn(t.random, 2) {
 		what = waiting(what)
 	}
-	calls, gap := 3+t.random.IntN(5), pick(t.random, 10*time.Microsecond, longestDelay)
-	if rep.leaseUnits > 0 && what.Verb == model.AllowN {
-		calls += 15
-	}
-	for range calls {
+	gap := pick(t.random, 10*time.Microsecond, longestDelay)
+	for range 3 + t.random.IntN(5) {
 		t.call(rep, what)
 		t.pause(gap)
 		if oneIn(t.random, 30) {
