@@ -1,6 +1,11 @@
 package redislimit_test
 
 import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -26,8 +31,59 @@ func TestConformance(t *testing.T) {
 	})
 }
 
+// conformOnCluster checks that the suite's calls were sent in the way that it is meant to test. A script
+// leaves its keys undeclared only if they are in several slots, so that way needs a crowd of other calls.
 func conformOnCluster(t *testing.T, client redis.UniversalClient, undeclaredKeys bool) {
-	conformance.Run(t, conformance.OnServers(t, client, redislimit.WithUndeclaredKeys(undeclaredKeys)), 8)
+	var scripts, undeclared atomic.Int64
+	conformance.AddNodeHook(t, client, conformance.Around(func(commands []redis.Cmder, send func() error) error {
+		for _, command := range commands {
+			if args := command.Args(); slices.ContainsFunc(args[3:], isSuitesKey) {
+				if scripts.Add(1); fmt.Sprint(args[2]) == "0" {
+					undeclared.Add(1)
+				}
+			}
+		}
+		return send()
+	}))
+	backend := conformance.OnServers(t, client, redislimit.WithUndeclaredKeys(undeclaredKeys))
+	if undeclaredKeys {
+		backend = inACrowd(backend)
+	}
+	conformance.Run(t, backend, 8)
+
+	t.Logf("%d of %d scripts declared no keys", undeclared.Load(), scripts.Load())
+	if undeclaredKeys && undeclared.Load() < scripts.Load()/10 || !undeclaredKeys && undeclared.Load() > 0 {
+		t.Error("the suite didn't take the path that it was meant to")
+	}
+}
+
+func isSuitesKey(arg any) bool {
+	key, _ := arg.(string)
+	return strings.Contains(key, "}:") && !strings.Contains(key, "}:crowd:") && !strings.Contains(key, "}::")
+}
+
+// inACrowd keeps a limiter busy with other keys, so that the suite's calls share their batches.
+func inACrowd(backend conformance.Backend) conformance.Backend {
+	const callers = 30
+	return func(t *testing.T) (*redislimit.Limiter, func(time.Time)) {
+		limiter, setClock := backend(t)
+		setClock(noon)
+		var crowd, started sync.WaitGroup
+		started.Add(callers)
+		for i := range callers {
+			crowd.Go(func() {
+				for n := 0; t.Context().Err() == nil; n++ {
+					_, _ = limiter.Peek(t.Context(), fmt.Sprint(i), redislimit.FixedWindow("crowd", 1, time.Second)) // only the trip matters
+					if n == 2 {
+						started.Done()
+					}
+				}
+			})
+		}
+		t.Cleanup(crowd.Wait)
+		started.Wait()
+		return limiter, setClock
+	}
 }
 
 // miniredisBackend moves TTLs with the clock, so a key that expires too soon changes a decision.

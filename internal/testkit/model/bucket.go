@@ -101,7 +101,8 @@ func (b bucket) blur() bucket {
 
 // pour adds a charge to the level.
 func (b bucket) pour(l Limit, c charge) bucket {
-	b.members = append(b.without(l.Member).members, l.Member)
+	b = b.without(l.Member)
+	b.members = append(b.members, l.Member)
 	full := plus(b.level, whole(c.units))
 	b.level = smaller(full, roundDown(drained(l, b.n, Century)))
 	b.pours = append(slices.Clip(b.pours), pour{id: c.id, at: b.at, standing: whole(c.units), mark: b.level})

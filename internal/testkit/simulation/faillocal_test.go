@@ -45,7 +45,7 @@ func share(l model.Limit, mode model.FailureMode) model.Limit {
 // isLocal reports whether FailLocal decided a part. A shadow that it can't decide fails open instead.
 func (p *part) isLocal() bool {
 	mode := p.replica.modeFor(p.limit)
-	return p.source == byMode && mode.Kind == model.FailLocal && !(p.takes() && p.hasBan()) &&
+	return p.source == byMode && mode.Kind == model.FailLocal && (!p.takes() || !p.hasBan()) &&
 		(!p.limit.Shadow || p.d.Used > 0)
 }
 

@@ -103,7 +103,7 @@ func (c *checker) check() {
 		c.checkCall(call)
 	}
 	for _, k := range c.storedKeys() {
-		k.checkShortcuts()
+		k.checkRememberedRefusals()
 		k.checkBounds()
 		k.checkFailLocal()
 		k.replay()

@@ -6,9 +6,9 @@ import (
 	"github.com/redislimit/redislimit/internal/testkit/model"
 )
 
-// checkShortcuts checks that a refusal without a trip repeats one that Redis gave this replica, and
+// checkRememberedRefusals checks that a refusal without a trip repeats one that Redis gave this replica, and
 // that the replica has no reason to doubt.
-func (k *storedKey) checkShortcuts() {
+func (k *storedKey) checkRememberedRefusals() {
 	for _, p := range k.parts {
 		if p.source != byMemory || p.fits() || p.limit.Shadow {
 			continue
