@@ -84,7 +84,8 @@ func (k *storedKey) checkLastAnswerStands(p *part) {
 
 // checkFreshShare checks that a replica which has used none of its share, and knows of no refusal, admits a call.
 func (k *storedKey) checkFreshShare(p *part) {
-	if !p.fits() && p.needs() <= min(p.limit.Max(), 2*share(p.limit, p.replica.modeFor(p.limit)).Max()) &&
+	gotSome := p.Verb == model.AllowUpTo && p.d.Shadowed // a shadow reports a part of its cost that way
+	if !p.fits() && !gotSome && p.needs() <= min(p.limit.Max(), 2*share(p.limit, p.replica.modeFor(p.limit)).Max()) &&
 		!slices.ContainsFunc(k.parts, func(other *part) bool {
 			hadRoom := other.isDirect() && other.fits() && other.d.Remaining > 0
 			return other != p && other.replica == p.replica && !other.from.After(p.to) && !hadRoom
