@@ -27,7 +27,8 @@ func (k *storedKey) mayRepeat(first, p *part) bool {
 	}
 	// The replica can't tell when in its trip Redis decided.
 	promised, repeated := first.d.At.Add(first.d.RetryAfter), p.to.Add(p.d.RetryAfter)
-	if !p.to.Before(promised) || p.from.Sub(first.to) > p.replica.refusalAge ||
+	binds := p.d.RetryAfter == p.Decision.RetryAfter // the other parts only have their old numbers
+	if binds && !p.to.Before(promised) || p.from.Sub(first.to) > p.replica.refusalAge ||
 		repeated.Sub(promised).Abs() > first.to.Sub(first.from) {
 		return false
 	}
