@@ -246,7 +246,7 @@ func (n *line) admit(group []*waiter, req request, res result) {
 		}
 		w.seen = w.paid
 		switch b, books := w.booker(); {
-		case books && res.charged():
+		case books && (res.charged() || !n.turns.isEmpty()): // one that failed open still keeps its place
 			n.book(b, w)
 		case w.ended && res.charged():
 			n.limiter.giveBackLater(operation{}, []request{w.req}, []result{w.paid})

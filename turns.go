@@ -28,6 +28,7 @@ type turns struct {
 
 	lastLeft time.Time // or when the last one should have, if it was about on time
 	lastCost int64
+	late     time.Duration // how long after its turn the first one may leave
 }
 
 func (w *waiter) booker() (booker, bool) {
@@ -98,8 +99,7 @@ func (n *line) book(b booker, w *waiter) {
 	spec := w.req.specAt(w.paid.site)
 	wait := b.untilLevel(spec, w.paid.answer.Report, max(b.turnLevel(spec, w.asked.Cost), w.asked.Cost))
 	if wait == 0 && n.turns.isEmpty() && !w.ended && !n.turns.held {
-		n.turns.lastLeft, n.turns.lastCost = n.last.at.Add(-catchUp), w.asked.Cost
-		w.end(nil)
+		n.letGo(b, w, n.last.at.Add(-catchUp))
 		return
 	}
 	if w.place != nil {
@@ -121,7 +121,7 @@ func (n *line) release() {
 		spec := w.req.specAt(w.paid.site)
 		gap := w.asked.Cost - b.turnLevel(spec, w.asked.Cost) + b.turnLevel(spec, t.lastCost)
 		due := latest(w.turn, t.lastLeft.Add(b.untilLevel(spec, script.Report{gap}, 0)-time.Microsecond))
-		if due.After(now) {
+		if t.late = due.Sub(w.turn); due.After(now) && w.paid.charged() {
 			n.releaseAfter(due.Sub(now))
 			return
 		}
@@ -130,12 +130,19 @@ func (n *line) release() {
 			w.seen.answer.Report = b.drained(spec, w.seen.answer.Report, now.Sub(n.last.at))
 			w.seen.answer.At += now.Sub(n.last.at).Microseconds()
 		}
-		t.lastLeft, t.lastCost = latest(due, now.Add(-catchUp)), w.asked.Cost
 		t.waiters[0], t.waiters, t.units = nil, t.waiters[1:], t.units-w.asked.Cost
-		if w.end(nil); t.isEmpty() {
+		if n.letGo(b, w, latest(due, now.Add(-catchUp))); t.isEmpty() {
 			n.newFront()
 		}
 	}
+}
+
+// letGo ends a waiter. Unless it left room in the burst, the next one keeps its distance from some time.
+func (n *line) letGo(b booker, w *waiter, at time.Time) {
+	if w.paid.answer.Report[0] >= b.turnLevel(w.req.specAt(w.paid.site), w.asked.Cost) {
+		n.turns.lastLeft, n.turns.lastCost = at, w.asked.Cost
+	}
+	w.end(nil)
 }
 
 func (n *line) releaseAfter(d time.Duration) {
@@ -164,9 +171,9 @@ func (n *line) nextLook() time.Time {
 	}
 	heard := latest(n.last.at, n.turns.lookedAt)
 	next, ahead := heard.Add(lookPause), lookAhead+min(n.last.trip, 4*lookAhead)
-	covered := heard.Add(ahead + lookAhead)
+	covered := heard.Add(ahead + lookAhead - n.turns.late)
 	if i := slices.IndexFunc(n.turns.waiters, func(w *waiter) bool { return w.turn.After(covered) }); i >= 0 {
-		if beforeTurn := n.turns.waiters[i].turn.Add(-ahead); beforeTurn.Before(next) {
+		if beforeTurn := n.turns.waiters[i].turn.Add(n.turns.late - ahead); beforeTurn.Before(next) {
 			return beforeTurn
 		}
 	}

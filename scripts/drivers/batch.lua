@@ -37,7 +37,7 @@ while next > 0 do
 
   if count > 0 then
     values, failures, slowPath = values or {}, failures or {''}, slowPath or general()
-    size = slowPath(input, at, keys, values, size, failures)
+    size = slowPath(input, at, keys, keys ~= KEYS, values, size, failures)
   else
     -- Fast path. A plain request has no header to change, and raises SLOWPATH before it would.
     request = request or {verb = 'take', cost = 0, max = 0, calls = 0, mayWrite = false, value = false, fit = 0, plain = true}
@@ -71,7 +71,7 @@ while next > 0 do
         if ok and not units and not storage then
           values[place] = value -- it has a header, and nothing has been written
         end
-        size = slowPath(input, at, keys, values, size, failures, place - first, not ok and units ~= 'SLOWPATH' and units)
+        size = slowPath(input, at, keys, keys ~= KEYS, values, size, failures, place - first, not ok and units ~= 'SLOWPATH' and units)
       elseif third then
         output[size + 1], output[size + 2], output[size + 3] = units * UNIT + MORE + (request.fit * cost > units and FITS or 0), used, second
         output[size + 4], output[size + 5], output[size + 6], size = third, fourth or 0, fifth or 0, size + 6

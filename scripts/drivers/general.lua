@@ -83,7 +83,7 @@ local function general()
   end
 
   -- Given `only`, it decides just that operation of a plain run: afresh, or as having failed for a cause.
-  return function(input, at, keys, values, size, failures, only, cause)
+  return function(input, at, keys, undeclared, values, size, failures, only, cause)
     local _, _, operations, most, least, count, arguments, from = struct.unpack(RUN, input, at)
     count = count == 0 and 1 or count
     for i = 1, count do
@@ -111,6 +111,10 @@ local function general()
     end
 
     for offset = only or 0, only or (operations - 1) * count, count do
+      -- Redis 8.0 disowns a migrating slot's key only once the script has touched another slot.
+      if count > 1 and undeclared then
+        redis.pcall('PTTL', keys[requests[1].place + offset])
+      end
       -- Look at all but the first key, so that it is charged only for the calls that fit everywhere.
       local calls = most
       for i = 2, count do

@@ -3,6 +3,7 @@ package script
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 	"strings"
 )
 
@@ -108,8 +109,9 @@ func (r *run) answer(part int, record *Answer) bool {
 func (r *run) fail(part int, at int64, err error) {
 	for op := r.first; op != nil; op = op.next {
 		op.Parts[part].Answer, op.Parts[part].Err = Answer{At: at}, err
-		if op.Err == nil && errors.Is(err, ErrNotLocal) {
-			op.Err, op.Unsent = err, op.Parts[0].Answer.Units == 0
+		// If a part was charged all the same, its caller gives that back, as after any part's failure.
+		if op.Err == nil && errors.Is(err, ErrNotLocal) && !slices.ContainsFunc(op.Parts[:part], func(p Part) bool { return p.Answer.Units > 0 }) {
+			op.Err, op.Unsent = err, true
 		}
 	}
 }
