@@ -67,3 +67,27 @@ func TestSlotMigrationUnderLoad(t *testing.T) {
 	l.wantRemaining(t, unmade, 100-rounds)
 	tr.finish(dataKept)
 }
+
+// Redis 8.0 lets a script reach an undeclared key of a migrating slot only until it has touched
+// another slot. So a key that could be read may still refuse to be written.
+func TestAllowAllBesideAMigratingSlot(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 3, 0)
+	l, limit := newLimiter(t, cluster.Client(t)), bucket(fresh(), 100)
+	var requests []redislimit.Request
+	for _, key := range keysOfPrimary(t, cluster, cluster.Servers[0], 3) {
+		requests = append(requests, redislimit.Request{Key: key, Limit: limit})
+	}
+	must(t, admitted(l.AllowAll(t.Context(), requests...)))
+	cluster.BeginMigration(t, requests[0].Key)
+
+	for range requests { // the migrating key takes each place in turn
+		must(t, admitted(l.AllowAll(t.Context(), requests...)))
+		requests = append(requests[1:], requests[0])
+	}
+	for _, r := range requests {
+		if used := l.peek(t, r.Key, limit).Used; used != int64(1+len(requests)) {
+			t.Errorf("%d calls used %d units", 1+len(requests), used)
+		}
+	}
+}
