@@ -53,6 +53,11 @@ func (m FailureMode) share(l spec) spec {
 	return l
 }
 
+// exceedsShare reports whether FailLocal would fail a cost, however little the key has used.
+func (r *request) exceedsShare(cost int64) bool {
+	return r.limit.mode.kind == failLocal && cost > 2*r.specAt(inLocal).max
+}
+
 // A fallback says which requests go on when Redis fails them.
 type fallback uint8
 
@@ -68,15 +73,15 @@ func (l *Limiter) fallBack(op operation, req *request, res *result) error {
 	mode, outage := req.limit.mode, errors.Is(res.err, ErrUnavailable)
 	byMode := op.fallback == byFailureMode && outage && res.site == inShared
 	if byMode && mode.kind == failLocal {
-		share := req.specAt(inLocal).max
 		switch {
 		case l.outages.recall(op, req, res):
 			return nil
-		case op.verb == script.Force || op.needed(req) <= 2*share:
+		case op.verb == script.Force || !req.exceedsShare(op.needed(req)):
 			res.site, res.answer, res.err = inLocal, script.Answer{}, nil
 			return nil
 		}
-		res.err = fmt.Errorf("%w; limit %q: a cost of %d is more than twice this replica's share of %d", res.err, req.limit.name, req.cost, share)
+		res.err = fmt.Errorf("%w; limit %q: a cost of %d is more than twice this replica's share of %d",
+			res.err, req.limit.name, op.needed(req), req.specAt(inLocal).max)
 	}
 	cannotFail := op.fallback == alwaysOpen || req.limit.shadow && op.fallback != noFallback
 	if byMode && mode.kind == failOpen && op.verb != script.Force || cannotFail && (outage || errors.Is(res.err, ErrOverloaded)) {

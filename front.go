@@ -152,7 +152,7 @@ func (n *line) ask() {
 	n.resize(admitted)
 	switch {
 	case res.err != nil:
-		n.fail(group, res.err, res.mayHaveRun, true)
+		n.fail(group, res.err, res.mayHaveRun, !req.exceedsShare(op.least))
 	case admitted:
 		n.admit(group, req, res)
 	case len(group) == 1 && n.untilWorthAsking(front) <= 0 && n.shortestWait(front, 0) <= patience(front.ctx):
@@ -185,6 +185,7 @@ func (n *line) group() []*waiter {
 	for place := front.place.Next(); place != nil && len(group) < n.mostAsked; place = place.Next() {
 		w := waiterAt(place)
 		alike := w.asked.Limit == front.asked.Limit && (w.all == nil) == (front.all == nil) && (w.asked.Cost == 0) == (front.asked.Cost == 0)
+		alike = alike && front.req.exceedsShare(w.asked.Cost) == front.req.exceedsShare(front.asked.Cost)
 		if total += w.asked.Cost; !alike || w.ctx.Err() != nil || w.asked.Cost > front.req.limit.max || !fits(w, total) {
 			break
 		}

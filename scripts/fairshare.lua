@@ -132,7 +132,7 @@ end
 -- That is at once while it finds many, but one script looks at a bounded number.
 local sweptAt, swept
 function sweep(key, field, cursor, born, clock, clockFraction)
-  local SECOND, MOST_SWEPT = 1e6, 2000
+  local SECOND, MOST_SWEPT, strip = 1e6, 2000, headers().strip
   if sweptAt ~= now then
     sweptAt, swept = now, 0
   elseif swept > MOST_SWEPT then
@@ -141,7 +141,7 @@ function sweep(key, field, cursor, born, clock, clockFraction)
   local page, idle = redis.call('HSCAN', key, cursor, 'COUNT', '100'), {}
   local fields = page[2]
   for i = 1, math.min(#fields, MOST_SWEPT), 2 do
-    local value, blocked = headers().strip(fields[i + 1])
+    local value, blocked = strip(fields[i + 1])
     if fields[i] ~= 'pool' and fields[i] ~= field and not blocked and (levelOf(value, nil, born, clock, clockFraction) or 0) == 0 then
       idle[#idle + 1] = fields[i]
     end

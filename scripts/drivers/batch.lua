@@ -19,14 +19,15 @@
 --   4  header  then come the end of the block, and the epoch
 --   8  failed  the record is this number alone, and has a message in the list
 
-local PLAIN_RUN, PLAIN_LIMIT, FITS, MORE, UNIT = '>I4HHLLBBHLI4', '>sLLLLLL', 1, 2, 16
-local input, keys = ARGV[#ARGV], KEYS[1] and KEYS or ARGV
-local time = redis.call('TIME')
-now = time[1] * 1e6 + time[2]
-output[1] = now
-
+local PLAIN_RUN, PLAIN_LIMIT = '>I4HHLLBBHLI4', '>sLLLLLL'
 local size, next, values, failures = 1, #input > 0 and 1 or 0, nil, nil
 local request, lastLimitAt, lastName, decide, storage, penalty, a, b, c, d
+output[1] = now
+
+if cause then
+  next, failures, slowPath = 0, {''}, slowPath or general()
+  size = slowPath(input, 1, keys, keys ~= KEYS, {}, size, failures, 0, cause)
+end
 
 while next > 0 do
   local at, prefetch, operations, most, least, count, _, first, cost, limitAt = next
@@ -39,7 +40,7 @@ while next > 0 do
     values, failures, slowPath = values or {}, failures or {''}, slowPath or general()
     size = slowPath(input, at, keys, keys ~= KEYS, values, size, failures)
   else
-    -- Fast path. A plain request has no header to change, and raises SLOWPATH before it would.
+    -- Fast path. Headers, penalties and failures leave it for the slow one.
     request = request or {verb = 'take', cost = 0, max = 0, calls = 0, mayWrite = false, value = false, fit = 0, plain = true}
     if limitAt ~= lastLimitAt then
       local name

@@ -17,7 +17,12 @@
 -- scripts have few functions, and make the rarely needed ones only when they are needed.
 
 local now
-local headers -- returns the functions of header.lua
+
+-- headers returns the functions of header.lua, once that has been loaded. SLOWPATH makes the driver run a
+-- plain request again on its slow path, so it must be raised before anything is written.
+local function headers()
+  error('SLOWPATH', 0)
+end
 
 -- admit is the test for admission. Given the units that there is room for, it returns those to charge:
 -- the cost of as many of the request's calls as fit.

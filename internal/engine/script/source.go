@@ -29,18 +29,15 @@ func Load(files fs.FS) (*Script, error) {
 		return string(text)
 	}
 
-	var library strings.Builder
-	for _, name := range []string{"lib/codec", "lib/core", "lib/header"} {
-		library.WriteString(read("scripts/" + name + ".lua"))
-	}
-	library.WriteString("local function algorithm(name)\n")
+	core := read("scripts/lib/codec.lua") + read("scripts/lib/core.lua") + "local function algorithm(name)\n"
 	for _, name := range algorithms {
-		fmt.Fprintf(&library, "if name == '%s' then\n%send\n", strings.TrimSuffix(path.Base(name), ".lua"), read(name))
+		core += fmt.Sprintf("if name == '%s' then\n%send\n", strings.TrimSuffix(path.Base(name), ".lua"), read(name))
 	}
-	library.WriteString("end\n" + read("scripts/drivers/general.lua"))
+	core += "end\n"
+	slowPath := read("scripts/lib/header.lua") + read("scripts/drivers/general.lua")
+	single, batch := read("scripts/drivers/single.lua"), read("scripts/drivers/batch.lua")
 
-	s := &Script{Library: library.String(), Driver: read("scripts/drivers/batch.lua")}
-	s.Source = s.Library + s.Driver
+	s := &Script{Library: core + slowPath, Driver: single + batch, Source: core + single + slowPath + batch}
 	sum := sha1.Sum([]byte(s.Source))
 	s.SHA = hex.EncodeToString(sum[:])
 	return s, err

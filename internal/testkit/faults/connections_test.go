@@ -31,7 +31,8 @@ func TestCloseEndsReadsThatHaveNoTimeout(t *testing.T) {
 	const noTimeout = -1
 	for name, start := range map[string]func(*testing.T) (redis.UniversalClient, []*redistest.Server){
 		"Cluster": func(t *testing.T) (redis.UniversalClient, []*redistest.Server) {
-			cluster := redistest.StartCluster(t, 3, 0)
+			// A node that the others mark as failed drops out of the slot map, and its breaker with it.
+			cluster := redistest.StartCluster(t, 3, 0, "--cluster-node-timeout", "60000")
 			return redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), ReadTimeout: noTimeout}), cluster.Servers
 		},
 		"Ring": func(t *testing.T) (redis.UniversalClient, []*redistest.Server) {
