@@ -416,3 +416,16 @@ func TestAWaitAllIsNotHeldUpByAShadowOrAnotherTenantsFault(t *testing.T) {
 		wantEqual(t, "the broken tenant's failures", failed.Load(), 3)
 	})
 }
+
+func TestAWaiterPastItsLocalShareFailsAlone(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *bubble) {
+		limiter, limit := b.replica(redislimit.WithFailureMode(redislimit.FailLocal(10))), redislimit.FixedWindow("a", 100, time.Hour)
+		b.down.Store(true)
+		waiters := newCrowd(t).add(1, 1, func(ctx context.Context) error {
+			wantError(t, waitsFor(limiter, limit, 21)(ctx), redislimit.ErrUnavailable, "share of 10")
+			return nil
+		})
+		synctest.Wait()
+		waiters.add(5, 1, waitsFor(limiter, limit, 1)).callers.Wait()
+	})
+}
