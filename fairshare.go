@@ -101,9 +101,6 @@ func (fairShare) untilLevel(l spec, r script.Report, level int64) time.Duration 
 	return bucketIn(l, &r).untilLevel(level)
 }
 
-// work is for the sweeps, and for a record that is longer than most.
-func (fairShare) work(spec, script.Verb) int { return 1 }
-
 func (fairShare) refundArgs(_ spec, c charge, _ int64) []int64 {
 	return []int64{c.epoch, c.at, c.units}
 }

@@ -15,8 +15,9 @@ import (
 func (l *Limiter) Peek(ctx context.Context, key string, limit Limit) (d Decision, err error) {
 	defer l.observe(ctx, "peek", l.started(), &d, &err)
 	d.Key, d.Limit = key, limit
-	reqs, err := l.named(ctx, key, &d.Limit, true)
-	results := make([]result, len(reqs))
+	var resultRoom [2]result
+	reqs, err := l.named(ctx, new([2]request), key, &d.Limit, true)
+	results := resultRoom[:len(reqs)]
 	if err == nil {
 		err = l.run(ctx, operation{verb: script.Look, fallback: noFallback}, reqs, results)
 	}
@@ -30,13 +31,13 @@ func (l *Limiter) Peek(ctx context.Context, key string, limit Limit) (d Decision
 
 // named returns the requests that an operator's key stands for. That is two for a hash as Scan gives it,
 // since a short key may look just the same.
-func (l *Limiter) named(ctx context.Context, key string, limit *Limit, wholeKey bool) ([]request, error) {
-	reqs := make([]request, 1, 2)
+func (l *Limiter) named(ctx context.Context, room *[2]request, key string, limit *Limit, wholeKey bool) ([]request, error) {
+	reqs := room[:1]
 	if err := l.validateFor(ctx, &reqs[0], key, limit, 1, wholeKey); err != nil {
 		return nil, err
 	}
 	if tag, ok := script.HashedTag(key); ok {
-		reqs = append(reqs, reqs[0])
+		reqs, room[1] = room[:], room[0]
 		reqs[1].tag = tag
 	}
 	return reqs, nil
@@ -46,7 +47,7 @@ func (l *Limiter) named(ctx context.Context, key string, limit *Limit, wholeKey 
 // settled down after it, and permits taken before it are lost.
 func (l *Limiter) Reset(ctx context.Context, key string, limit Limit) (err error) {
 	defer l.observe(ctx, "reset", l.started(), &Decision{Key: key, Limit: limit}, &err)
-	reqs, err := l.named(ctx, key, &limit, true)
+	reqs, err := l.named(ctx, new([2]request), key, &limit, true)
 	if err != nil || limit.isUnlimited() {
 		return err
 	}
@@ -57,7 +58,7 @@ func (l *Limiter) Reset(ctx context.Context, key string, limit Limit) (err error
 // one that ends later stands. [Limiter.Unblock] and [Limiter.Reset] lift it.
 func (l *Limiter) Block(ctx context.Context, key string, limit Limit, d time.Duration) (err error) {
 	defer l.observe(ctx, "block", l.started(), &Decision{Key: key, Limit: limit}, &err)
-	reqs, err := l.named(ctx, key, &limit, false)
+	reqs, err := l.named(ctx, new([2]request), key, &limit, false)
 	switch {
 	case err != nil:
 		return err
@@ -74,7 +75,7 @@ func (l *Limiter) Block(ctx context.Context, key string, limit Limit, d time.Dur
 // Unblock lifts a key's block or penalty, and keeps what it has used. A ban belongs to the limit, and stays.
 func (l *Limiter) Unblock(ctx context.Context, key string, limit Limit) (err error) {
 	defer l.observe(ctx, "unblock", l.started(), &Decision{Key: key, Limit: limit}, &err)
-	reqs, err := l.named(ctx, key, &limit, false)
+	reqs, err := l.named(ctx, new([2]request), key, &limit, false)
 	if err != nil || limit.isUnlimited() {
 		return err
 	}

@@ -15,6 +15,7 @@ type Call struct {
 	keys      groups[keyID, key]
 	shortKeys int // they come first in Keys
 	runs      []run
+	laterRuns groups[runID, int]
 	runKeys   []int
 	order     []int // of runs, as they are sent
 
@@ -28,16 +29,23 @@ type keyID struct {
 }
 
 type key struct {
-	short   bool
-	place   int // in Keys, from 1
-	lastRun int // that starts with this key, or -1
+	short    bool
+	place    int // in Keys, from 1
+	firstRun int // that starts with this key, or -1
+}
+
+// A runID tells most runs that start with one key apart.
+type runID struct {
+	key     int
+	verb    Verb
+	cost    int64
+	numbers [4]int64
 }
 
 // A run is the operations that ask for just the same, so that Redis works once for all of them.
 type run struct {
 	first, last *Op
 	keys        int // where its keys start in runKeys
-	previous    int // the run before that starts with the same key, or -1
 	calls       int64
 }
 
@@ -47,6 +55,7 @@ func (c *Call) keysOf(r *run) []int { return c.runKeys[r.keys : r.keys+len(r.fir
 func (c *Call) arrange() {
 	c.states.reset()
 	c.keys.reset()
+	c.laterRuns.reset()
 	c.Keys, c.runs, c.runKeys, c.order = c.Keys[:0], c.runs[:0], c.runKeys[:0], c.order[:0]
 	for _, op := range c.Ops {
 		op.next = nil
@@ -63,16 +72,20 @@ func (c *Call) arrange() {
 }
 
 func (c *Call) addRun(op *Op) {
-	const mostTried = 8 // keeps the search short where every call on a key has another cost
-	first := c.findKey(&op.Parts[0])
-	previous := c.keys.values[first].lastRun
-	for i, tried := previous, 0; i >= 0 && tried < mostTried; i, tried = c.runs[i].previous, tried+1 {
-		if c.runs[i].join(op) {
+	part := &op.Parts[0]
+	first := c.findKey(part)
+	// Most keys have one run, and only the others need a look-up.
+	candidate := &c.keys.values[first].firstRun
+	if *candidate >= 0 && c.runs[*candidate].join(op) {
+		return
+	} else if *candidate >= 0 {
+		i, added := c.laterRuns.find(runID{first, op.Verb, part.Cost, part.Rule.Numbers})
+		if candidate = &c.laterRuns.values[i]; !added && c.runs[*candidate].join(op) {
 			return
 		}
 	}
-	c.keys.values[first].lastRun, c.order = len(c.runs), append(c.order, len(c.runs))
-	c.runs = append(c.runs, run{first: op, last: op, keys: len(c.runKeys), previous: previous})
+	*candidate, c.order = len(c.runs), append(c.order, len(c.runs))
+	c.runs = append(c.runs, run{first: op, last: op, keys: len(c.runKeys)})
 	c.runKeys = append(c.runKeys, first)
 	for i := 1; i < len(op.Parts); i++ {
 		c.runKeys = append(c.runKeys, c.findKey(&op.Parts[i]))
@@ -83,7 +96,7 @@ func (c *Call) findKey(part *Part) int {
 	state, _ := c.states.find(part.Rule.State)
 	i, added := c.keys.find(keyID{state, part.Tag})
 	if added {
-		c.keys.values[i] = key{short: part.Rule.File.ShortString, lastRun: -1}
+		c.keys.values[i] = key{short: part.Rule.File.ShortString, firstRun: -1}
 	}
 	return i
 }
