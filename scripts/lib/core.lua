@@ -12,6 +12,7 @@
 --   report   two to five numbers for the Go file to explain, the first being the whole units in use
 --
 -- If the key isn't one short string, the file also returns {read, saveHeader, reset}, as header.lua describes.
+-- Requests may share the functions, so what read leaves for decide goes in the request.
 --
 -- Redis runs a script's whole text on every call, and each function that it makes takes time. So the
 -- scripts have few functions, and make the rarely needed ones only when they are needed.

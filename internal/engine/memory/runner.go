@@ -9,6 +9,22 @@ import (
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
+// driverFunction follows the script's library. Redis runs the whole script on every call. Here the library
+// runs once, each algorithm's file runs when it is first needed, and a call runs only the driver.
+const driverFunction = `
+local define, defined = algorithm, {}
+function algorithm(name)
+  local parts = defined[name]
+  if not parts then
+    parts = {define(name)}
+    defined[name] = parts
+  end
+  return parts[1], parts[2]
+end
+return function(KEYS, ARGV)
+%s
+end`
+
 // A runner is a VM with the script loaded, and what it reuses from call to call.
 type runner struct {
 	vm         *lua.VM
@@ -77,8 +93,7 @@ type runnerPool struct {
 
 func newRunnerPool(source *script.Script, prefix string) *runnerPool {
 	parse := sync.OnceValues(func() (*lua.Chunk, error) {
-		// Redis runs the whole script on every call. Here the library runs once, and a call runs only the driver.
-		return lua.Parse(source.Library + "return function(KEYS, ARGV)\n" + source.Driver + "end")
+		return lua.Parse(source.Library + fmt.Sprintf(driverFunction, source.Driver))
 	})
 	return &runnerPool{newRunner: func() (*runner, error) {
 		chunk, err := parse()
