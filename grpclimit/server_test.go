@@ -261,20 +261,20 @@ func TestOutageFollowsTheFailureMode(t *testing.T) {
 	mini := miniredis.RunT(t)
 	rdb := redis.NewClient(&redis.Options{Addr: mini.Addr()})
 	defer rdb.Close()
-	l, err := redislimit.New(rdb, redislimit.WithTimeout(20*time.Millisecond), redislimit.WithLogger(slog.New(slog.DiscardHandler)))
+	l, err := redislimit.New(rdb, redislimit.WithTimeout(time.Minute), redislimit.WithLogger(slog.New(slog.DiscardHandler)))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer l.Close()
-	mini.SetError("LOADING Redis is loading the dataset in memory")
+	mini.SetError("NOPERM this user has no permissions")
 
 	limit := redislimit.SlidingLog("api", 1, time.Hour)
-	closed := serve(t, &service{}, limited(l, limit, everyone)...).client(t, withRetries)
+	closed := serve(t, &service{}, limited(l, limit, everyone)...).client(t)
 	open := serve(t, &service{}, limited(l, limit.OnFailure(redislimit.FailOpen()), everyone)...).client(t)
 	for _, call := range callers {
 		err := call(t.Context(), closed)
 		wantCode(t, err, codes.Unavailable)
-		wantEqual(t, "cause shown", strings.Contains(err.Error(), "LOADING"), false)
+		wantEqual(t, "cause shown", strings.Contains(err.Error(), "NOPERM"), false)
 		wantCode(t, call(t.Context(), open), codes.OK)
 	}
 }
