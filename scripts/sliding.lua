@@ -22,6 +22,7 @@
 -- Running totals let a binary search drop any number of expired entries, reading only a few.
 
 local SUMMARY, TAG, SUMMARY_SIZE = '>BI7I7I7I7I4I4I4I6I6', 0xC1, 53
+local LONG = 2 ^ 20 -- bytes. A longer ring never passes through Lua in one piece
 local find, store, slowPath
 
 -- The key that is being decided: its summary, the shape of its entries, and the piece that was read last.
@@ -37,7 +38,7 @@ local function drop(first, ends, units)
 end
 
 local function decide(request, key, value, step, hold, endWidth, totalWidth)
-  local MOST_ENTRIES = 1.1e6
+  local MOST_ENTRIES, ZERO = 1.1e6, 48
   local log, tag = log, TAG
   if value and #value < SUMMARY_SIZE then
     return
@@ -50,7 +51,7 @@ local function decide(request, key, value, step, hold, endWidth, totalWidth)
   log.key, log.offset, log.chunk, log.chunkAt, log.step = key, request.header and request.header.size or 0, value, 0, step
   if log.endWidth ~= endWidth or log.width ~= endWidth + totalWidth then
     log.endWidth, log.width, log.endWrap, log.totalWrap = endWidth, endWidth + totalWidth, 256 ^ endWidth, 256 ^ totalWidth
-    log.layout = string.format('>I%dI%d', endWidth, totalWidth)
+    log.layout = '>I' .. string.char(ZERO + endWidth) .. 'I' .. string.char(ZERO + totalWidth) -- quicker than format
   end
 
   -- Refill. After a clock step, the entries' clock goes on from the start of the newest one's slot.
@@ -110,6 +111,17 @@ local function slice(place, size)
   return log.chunk, at - log.chunkAt + 1
 end
 
+-- readRing returns n entries from the i-th on, as they are stored.
+local function readRing(i, n)
+  local ring, place = '', n > 0 and (log.head + i - 1) % log.capacity
+  while n > 0 do
+    local run = n < log.capacity - place and n or log.capacity - place
+    local chunk, at = slice(place, run * log.width)
+    ring, place, n = ring .. string.sub(chunk, at, at + run * log.width - 1), 0, n - run
+  end
+  return ring
+end
+
 -- find returns the first entry that ends after time and brings the units past `units`, or else the
 -- last: its index, its end, the units before it, and the units through it. It is quickest near the front.
 function find(time, units)
@@ -138,7 +150,14 @@ function store(request, entry)
   elseif inRing == 0 and (log.expires == 0 or log.capacity > 8) then
     log.capacity, log.head, ring = 0, 0, ''
   elseif inRing > log.capacity or inRing * 2 + 8 < log.capacity then
-    ring = slowPath().resize(entry)
+    -- A ring of another size is written afresh, since Redis would double a string that SETRANGE outgrew.
+    local capacity = inRing + (inRing - inRing % 8) / 8 + 4
+    if inRing * log.width <= LONG then
+      ring = readRing(1, entry and inRing - 1 or inRing) .. (entry or '') .. string.rep('\0', (capacity - inRing) * log.width)
+      log.capacity, log.head = capacity, 0
+    elseif inRing > log.capacity then
+      slowPath().grow(capacity)
+    end
   end
   local renew = ring or log.expires < now + life
   if renew then
@@ -146,39 +165,29 @@ function store(request, entry)
   end
 
   local summary = struct.pack(SUMMARY, TAG, log.oldest, log.newest, log.skew, log.expires, log.capacity, log.head, log.count, log.base, log.used)
+  local front, at = log.chunkAt == 0 and log.chunk or '', entry and SUMMARY_SIZE + (log.head + inRing - 1) % log.capacity * log.width
   log.chunk = ''
   if ring then
     write(request, log.key, summary .. ring, log.expires)
     log.offset = request.header and request.header.size or 0
     return
+  elseif entry and at <= #front then
+    summary, entry = summary .. string.sub(front, SUMMARY_SIZE + 1, at) .. entry, nil -- one write in place of two
   end
-  redis.call('SETRANGE', log.key, log.offset == 0 and '0' or tostring(log.offset), summary)
+  redis.call('SETRANGE', log.key, log.offset == 0 and '0' or string.format('%d', log.offset), summary)
   if entry then
-    local at = log.offset + SUMMARY_SIZE + (log.head + inRing - 1) % log.capacity * log.width
-    redis.call('SETRANGE', log.key, string.format('%d', at), entry)
+    redis.call('SETRANGE', log.key, string.format('%d', log.offset + at), entry)
   end
   if renew then
     write(request, log.key, nil, log.expires)
   end
 end
 
--- Slow path: resizing the ring, debts, refunds, and a header in front of a long log.
+-- Slow path: a long ring that grows, debts, refunds, and a header in front of a long log.
 function slowPath()
   local library = {}
   slowPath = function()
     return library
-  end
-  local LONG = 2 ^ 20 -- bytes. A longer ring never passes through Lua in one piece
-
-  -- readRing returns n entries from the i-th on, as they are stored.
-  local function readRing(i, n)
-    local ring, place = '', n > 0 and (log.head + i - 1) % log.capacity
-    while n > 0 do
-      local run = math.min(n, log.capacity - place)
-      local chunk, at = slice(place, run * log.width)
-      ring, place, n = ring .. string.sub(chunk, at, at + run * log.width - 1), 0, n - run
-    end
-    return ring
   end
 
   -- move copies the stored bytes from `from` up to `to` further along, starting at the end.
@@ -191,21 +200,14 @@ function slowPath()
     end
   end
 
-  -- resize returns a ring of the right size to write afresh, since Redis would double a string that
-  -- SETRANGE outgrew. A long one grows where it is, and shrinks only once it is short.
-  function library.resize(entry)
-    local inRing, width = log.count - 1, log.width
-    local capacity = inRing + math.floor(inRing / 8) + 4
-    if inRing * width <= LONG then
-      local ring = readRing(1, entry and inRing - 1 or inRing)
-      log.capacity, log.head = capacity, 0
-      return ring .. (entry or '') .. string.rep('\0', (capacity - inRing) * width)
-    elseif inRing > log.capacity and log.head > 0 then
-      local start, added = log.offset + SUMMARY_SIZE, capacity - log.capacity
+  -- grow makes room in a long ring where it is. One that is too large stays so until it is short.
+  function library.grow(capacity)
+    local start, width, added = log.offset + SUMMARY_SIZE, log.width, capacity - log.capacity
+    if log.head > 0 then
       move(start + log.head * width, start + log.capacity * width, added * width)
       log.head = log.head + added
     end
-    log.capacity = inRing > log.capacity and capacity or log.capacity
+    log.capacity = capacity
   end
 
   function library.saveHeader(request, key, bytes, expires)
@@ -290,15 +292,12 @@ function slowPath()
   return library
 end
 
-local storage = {}
-
-function storage.read(_, key)
-  local value = redis.call('GETRANGE', key, '0', '255') -- the header, the summary and the first entries
-  return value ~= '' and value
-end
-
-function storage.saveHeader(...)
-  return slowPath().saveHeader(...)
-end
-
-return decide, storage
+return decide, {
+  read = function(_, key)
+    local value = redis.call('GETRANGE', key, '0', '255') -- the header, the summary and the first entries
+    return value ~= '' and value
+  end,
+  saveHeader = function(...)
+    return slowPath().saveHeader(...)
+  end,
+}

@@ -41,11 +41,13 @@ local function decide(request, key, value, limitRate, per, keepsRate)
   -- Compare.
   local units = admit(request, request.max - whole - (fraction > 0 and 1 or 0))
   local history, given, givenFraction
-  if request.verb == 'take' and size == SIZE and storedRate == limitRate and at <= now then
-    whole = whole + units
-  else
+  if request.verb ~= 'take' or storedRate ~= limitRate or at > now then
     units, whole, fraction, rate, history, given, givenFraction =
       slowPath(request, value, units, whole, fraction, at, expires, storedRate, rate, limitRate, per, keepsRate)
+  elseif size == SIZE then
+    whole = whole + units
+  else
+    whole, history, given, givenFraction = whole + units, string.sub(value, SIZE + 1), struct.unpack('>I7I6', value, SIZE + 1)
   end
 
   -- Store. Overwriting the level in place, while the TTL is long enough, is Redis's cheapest write.
@@ -54,7 +56,7 @@ local function decide(request, key, value, limitRate, per, keepsRate)
     spare = (expires - now - life) / 1000
     if value and spare >= 0 and spare <= MOST_SPARE and not (header and header.changed or history and size == SIZE) then
       local level = struct.pack(LEVEL, TAG, now, whole, fraction, rate, spare)
-      redis.call('SETRANGE', key, header and tostring(header.size) or '0', history and level .. history or level)
+      redis.call('SETRANGE', key, header and string.format('%d', header.size) or '0', history and level .. history or level)
     else
       -- A bucket that empties in an instant stays a little longer, because making keys is Redis's dearest work.
       local SHORTEST_LIFE, CENTURY = 500e3, 36525 * 86400e6
@@ -87,9 +89,9 @@ function slowPath(request, value, units, whole, fraction, at, expires, storedRat
   end
   local chargeRate = keepsRate == 1 and rate or limitRate
 
-  -- A refund can come for as long as the slower of two rates needs to empty the bucket.
-  local function emptyAt(newRate)
-    return now + math.ceil(math.min((whole * per + fraction) / math.min(newRate, storedRate), CENTURY))
+  -- A refund can come, and need the history, for as long as the slower of two rates takes to drain a level.
+  local function emptyAt(level, a, b)
+    return now + math.ceil(math.min(level / (a < b and a or b), CENTURY))
   end
 
   if verb == 'force' then
@@ -122,44 +124,38 @@ function slowPath(request, value, units, whole, fraction, at, expires, storedRat
     end
 
   elseif verb == 'refund' then
-    local function minus(a, aFraction, b, bFraction)
-      return drain(a - b, aFraction - bFraction, 0, 0, per)
-    end
-    local function smaller(a, aFraction, b, bFraction)
-      if a < b or a == b and aFraction < bFraction then
-        return a, aFraction
-      end
-      return b, bFraction
-    end
     -- What still counts of a charge is max(its standing units, the level it left - all given back since),
     -- less all drained since. The first term alone starves a busy bucket, and the second an unlucky call.
+    -- With no time elapsed, drain only carries the fraction and stops at empty.
     local most, chargedAt, thenWhole, thenFraction, thenRate, thenGiven, thenGivenFraction, standing, returned, latestOnly =
       headers().refundable(request)
     local elapsed, fastest = now - chargedAt, math.max(thenRate, rate, chargedAt < changed and peak or 0)
-    local since, sinceFraction = minus(given + GIVEN_WRAP, givenFraction, thenGiven, thenGivenFraction)
-    local back, backFraction = minus(thenWhole, thenFraction, since % GIVEN_WRAP, sinceFraction)
+    local since, sinceFraction = drain(given + GIVEN_WRAP - thenGiven, givenFraction - thenGivenFraction, 0, 0, per)
+    local back, backFraction = drain(thenWhole - since % GIVEN_WRAP, thenFraction - sinceFraction, 0, 0, per)
 
     -- Later calls were given their times by this charge. If it were taken from under them, a new call
     -- would be given one of those times too.
     if latestOnly == 1 or booked > now then
-      local alone, aloneFraction = back, backFraction
-      if latestOnly == 1 then
-        alone, aloneFraction = thenWhole - returned, thenFraction
-      end
-      local later, laterFraction = minus(whole, fraction, drain(alone, aloneFraction, elapsed, fastest, per))
-      most = later + laterFraction > 0 and 0 or most
+      local alone, aloneFraction = drain(latestOnly == 1 and thenWhole - returned or back, latestOnly == 1 and thenFraction or backFraction,
+        elapsed, fastest, per)
+      most = (whole > alone or whole == alone and fraction > aloneFraction) and 0 or most
     end
 
     if back < standing then
       back, backFraction = standing, 0
     end
-    back, backFraction = smaller(most, 0, drain(back, backFraction, elapsed, fastest, per))
-    back, backFraction = smaller(whole, fraction, back, backFraction)
+    back, backFraction = drain(back, backFraction, elapsed, fastest, per)
+    if back >= most then
+      back, backFraction = most, 0
+    end
+    if back > whole or back == whole and backFraction > fraction then
+      back, backFraction = whole, fraction
+    end
     if back + backFraction > 0 then
-      headers().keep(request, emptyAt(rate), expires) -- other refunds need the history until then
-      whole, fraction = minus(whole, fraction, back, backFraction)
+      headers().keep(request, emptyAt(whole * per + fraction, rate, storedRate), expires)
+      whole, fraction = drain(whole - back, fraction - backFraction, 0, 0, per)
       local sum = givenFraction + backFraction
-      given, givenFraction = (given + back + math.floor(sum / per)) % GIVEN_WRAP, sum % per
+      given, givenFraction = (given + back + (sum < per and 0 or 1)) % GIVEN_WRAP, sum % per
       units, hasHistory = most, true
     end
   end
@@ -168,7 +164,7 @@ function slowPath(request, value, units, whole, fraction, at, expires, storedRat
     whole, rate = whole + units, chargeRate
   end
   if value and rate ~= storedRate and (units > 0 or at > now) then
-    headers().keep(request, emptyAt(rate), 0)
+    headers().keep(request, emptyAt(whole * per + fraction, rate, storedRate), 0)
     peak, changed, hasHistory = math.max(peak, storedRate), now, true
   end
   local history = hasHistory and struct.pack(HISTORY, given, givenFraction, booked, peak, changed)

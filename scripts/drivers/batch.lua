@@ -1,90 +1,97 @@
 -- Decides a batch of operations, in order. An operation charges all of its requests or none.
 --
--- ARGV:   the keys, if they aren't declared in KEYS, and then the input. That is a list of runs:
---           next        where the next run starts, or 0
---           prefetch    how many keys, from the first, to read with one MGET now
+-- ARGV:   the keys, if they aren't declared in KEYS, and then the input. That is 1 if the batch is for
+--         single.lua, how many of the first keys to read with one MGET, and a list of runs:
 --           operations  how many alike operations the run holds. Each has the keys after the last one's
 --           most        the calls to admit if they fit. Callers who ask for the same are one operation
---           least       the calls that must fit for nobody to be refused
---           count       how many requests an operation has, or 0 for a plain one: one request to take
---           arguments   how many arguments the verb has. The requests follow, and then the arguments
---         A request is the place of its first key, its cost, and where its limit is. That holds the
---         algorithm, penalty, max, four numbers, verb, and 1 if it can refuse the other requests.
--- Reply:  the time, and a record for each request, 8 bytes for each number. Where requests failed, it
---         is a list of that and their messages.
---
--- A record is units * 16 plus flags, and then the report's first two numbers. The flags:
---   1  fits    another call would fit
---   2  more    the report's other three numbers follow
---   4  header  then come the end of the block, and the epoch
---   8  failed  the record is this number alone, and has a message in the list
+--           least       the calls that must fit for nobody to be refused. With 0, nothing is written
+--           parts       how many requests an operation has
+--           arguments   how many arguments an operation has. The requests follow, and then all of those
+--         A request is the place of its first key, its cost, and 1 if a limit follows, or 0 to keep the
+--         last run's. A limit is max, four numbers, the penalty, the algorithm, the verb, and 1 if it
+--         can refuse the other requests.
+-- Reply:  the time, and run.lua's record for each request, 8 bytes for each number. Where operations
+--         failed, it is a list of that and their messages.
 
-local PLAIN_RUN, PLAIN_LIMIT = '>I4HHLLBBHLI4', '>sLLLLLL'
-local size, next, values, failures = 1, #input > 0 and 1 or 0, nil, nil
-local request, lastLimitAt, lastName, decide, storage, penalty, a, b, c, d
-output[1] = now
+local RUN, REQUEST, LIMIT = '>HLLBB', '>HLB', '>LLLLLLssB'
+local output, failures = {now, nil, nil, nil, nil, nil, nil, nil}, nil
+local prefetch, at = struct.unpack('>H', input, 2)
+local values = prefetch > 0 and keys == KEYS and redis.pcall('MGET', unpack(keys, 1, prefetch)) or {} -- if it fails, each key is read by itself
 
-if cause then
-  next, failures, slowPath = 0, {''}, slowPath or general()
-  size = slowPath(input, 1, keys, keys ~= KEYS, {}, size, failures, 0, cause)
-end
-
-while next > 0 do
-  local at, prefetch, operations, most, least, count, _, first, cost, limitAt = next
-  next, prefetch, operations, most, least, count, _, first, cost, limitAt = struct.unpack(PLAIN_RUN, input, at)
-  if prefetch > 0 and keys == KEYS then
-    values = redis.pcall('MGET', unpack(keys, 1, prefetch)) -- if this fails, each key is read by itself
-  end
-
-  if count > 0 then
-    values, failures, slowPath = values or {}, failures or {''}, slowPath or general()
-    size = slowPath(input, at, keys, keys ~= KEYS, values, size, failures)
-  else
-    -- Fast path. Headers, penalties and failures leave it for the slow one.
-    request = request or {verb = 'take', cost = 0, max = 0, calls = 0, mayWrite = false, value = false, fit = 0, plain = true}
-    if limitAt ~= lastLimitAt then
-      local name
-      name, penalty, request.max, a, b, c, d = struct.unpack(PLAIN_LIMIT, input, limitAt)
-      if name ~= lastName then
-        decide, storage = algorithm(name)
-      end
-      lastLimitAt, lastName = limitAt, name
+while at < #input do
+  local operations, most, least, parts, arguments, from = struct.unpack(RUN, input, at)
+  local request, argumentLists
+  for i = 1, parts do
+    -- Naming the fields at once spares the table from growing field by field.
+    request = requests[i] or {0, 0, 0, 0, verb = 0, cost = 0, max = 0, calls = 0, mayWrite = 0, value = 0, header = 0, fit = 0,
+      agree = 0, decide = 0, storage = 0, binds = 0, penalty = 0, first = 0, least = 0, wanted = 0, offset = 0}
+    local hasLimit, name
+    request.first, request.cost, hasLimit, from = struct.unpack(REQUEST, input, from)
+    if hasLimit == 1 then
+      request.max, request[1], request[2], request[3], request[4], request.penalty, name, request.verb, request.binds, from =
+        struct.unpack(LIMIT, input, from)
+      local file = request[name] or {algorithm(name)}
+      request[name], request.decide, request.storage = file, file[1], file[2]
     end
-    request.cost, request.calls, request.mayWrite = cost, most, least > 0
-
-    for place = first, first + operations - 1 do
-      local key, value, ok = keys[place], values and values[place], true
-      if value ~= nil then
-        values[place] = nil -- a later operation on this key must read it again
-      elseif storage then
-        ok, value = pcall(storage.read, request, key, a, b, c, d)
-      else
-        ok, value = pcall(redis.call, 'GET', key)
-      end
-      local units, expires, used, second, third, fourth, fifth = value
-      if ok then
-        request.value = value
-        ok, units, expires, used, second, third, fourth, fifth = pcall(decide, request, key, value, a, b, c, d)
-      end
-
-      if not ok or not units or units == 0 and penalty > 0 then
-        values, failures, slowPath = values or {}, failures or {''}, slowPath or general()
-        if ok and not units and not storage then
-          values[place] = value -- it has a header, and nothing has been written
-        end
-        size = slowPath(input, at, keys, keys ~= KEYS, values, size, failures, place - first, not ok and units ~= 'SLOWPATH' and units)
-      elseif third then
-        output[size + 1], output[size + 2], output[size + 3] = units * UNIT + MORE + (request.fit * cost > units and FITS or 0), used, second
-        output[size + 4], output[size + 5], output[size + 6], size = third, fourth or 0, fifth or 0, size + 6
-      else
-        output[size + 1], output[size + 2], output[size + 3] = units * UNIT + (request.fit * cost > units and FITS or 0), used, second
-        size = size + 3
-      end
+    request.calls, request.least, request.mayWrite, request.header = parts == 1 and most, least, least > 0, false
+    requests[i], request.wanted = request, most > 0 and most == least and most * request.cost
+  end
+  if arguments > 0 then
+    local layout = string.rep('>L', arguments)
+    argumentLists = {false}
+    for i = 1, operations do
+      argumentLists[i], from = {struct.unpack(layout, input, from)}, from + 8 * arguments
     end
   end
+
+  if parts > 1 then
+    -- Between its compare and its store, each request has the one before it decided. So all are compared
+    -- before any is stored, and they agree on the calls that fit everywhere.
+    local last, depth, agreed = request, 0, 0
+    local function agree(part)
+      if part == last then
+        depth, agreed = parts, most
+      end
+      if part.fit < agreed and part.binds == 1 then
+        agreed = part.fit
+      end
+      depth = depth - 1
+      if depth > 0 then
+        run(requests[depth], keys, values, output, last.offset, last.offset, parts, argumentLists)
+      end
+      part.least = least > agreed and agreed + 1 or least -- only those that refuse first start their penalties
+      return agreed
+    end
+    for i = 1, parts do
+      requests[i].agree = agree
+    end
+  end
+
+  local offset, lastOffset = 0, (operations - 1) * parts
+  while offset <= lastOffset do
+    -- Redis 8.0 disowns a migrating slot's key only once the script has touched another slot.
+    local to = parts > 1 and keys ~= KEYS and offset or lastOffset
+    if parts > 1 and keys ~= KEYS then
+      redis.pcall('PTTL', keys[requests[1].first + offset])
+    end
+    local ok = false
+    request.offset = offset
+    if not cause then
+      ok, cause = pcall(run, request, keys, values, output, offset, to, parts, argumentLists)
+    end
+    if not ok then
+      failures, to = failures or {''}, request.offset
+      failures[#failures + 1], cause = recover(request, parts == 1, keys, output, cause), nil
+      for i = 1, parts do
+        requests[i].header = false
+      end
+    end
+    offset = to + parts
+  end
+  at = from
 end
 
-local reply = struct.pack(string.rep('>L', size), unpack(output, 1, size))
+local reply = struct.pack(string.rep('>L', #output), unpack(output))
 if not (failures and failures[2]) then
   return reply
 end

@@ -1,38 +1,32 @@
--- Reads the clock, and decides the usual batch of a replica that isn't busy: one plain operation. Redis
--- is given this before header.lua and the other drivers, so that it needn't make their functions. Any
--- other batch goes on to batch.lua, which describes the input and the reply.
+-- Reads the clock, and decides the usual batch of a replica that isn't busy: one operation that takes from
+-- one key. Redis is given this before header.lua and run.lua, so that it needn't make their functions. Any
+-- other batch, and a header, a penalty or a failure, goes on to batch.lua, which describes the input.
 
-local FITS, MORE, UNIT = 1, 2, 16
 local input, keys = ARGV[#ARGV], KEYS[1] and KEYS or ARGV
 local time = redis.call('TIME')
 now = time[1] * 1e6 + time[2]
 
--- After an error, miniredis cuts functions off from later assignments, such as header.lua's.
+-- It is for Redis alone: memory keeps its functions, and after an error miniredis cuts them off from header.lua.
 local cause -- of the one operation's failure
-if #input > 0 and not struct.onMiniredis then
-  local next, _, operations, most, least, count, _, place, cost, _, name, penalty, max, a, b, c, d = struct.unpack('>I4HHLLBBHLI4sLLLLLL', input)
-  if next == 0 and operations == 1 and count == 0 then
-    local request = {verb = 'take', cost = cost, max = max, calls = most, mayWrite = least > 0, value = false, fit = 0, plain = true}
-    local key, decide, storage = keys[place], algorithm(name)
-    local ok, units, _, used, second, third, fourth, fifth
-    if storage then
-      ok, request.value = pcall(storage.read, request, key, a, b, c, d)
-    else
-      ok, request.value = pcall(redis.call, 'GET', key)
+if not struct.isEmulated and string.byte(input) == 1 then
+  local MORE, UNIT, MOST_AT = 2, 16, 6
+  local most, _, _, cost, _, max, a, b, c, d, penalty, name = struct.unpack('>LLI4LBLLLLLLs', input, MOST_AT)
+  local request = {verb = 'take', cost = cost, max = max, calls = most, mayWrite = true, value = false, fit = 0}
+  local decide, storage = algorithm(name)
+  local ok, value
+  if storage then
+    ok, value = pcall(storage.read, request, keys[1], a, b, c, d)
+  else
+    ok, value = pcall(redis.call, 'GET', keys[1])
+  end
+  if ok then
+    request.value = value
+    local ok, units, _, used, second, third, fourth, fifth = pcall(decide, request, keys[1], value, a, b, c, d)
+    if not ok then
+      cause = units ~= 'SLOWPATH' and units
+    elseif units and (units > 0 or penalty == 0) then
+      return struct.pack(third and '>LLLLLLL' or '>LLLL', now, units * UNIT + (third and MORE or 0), used, second, third, fourth or 0, fifth or 0)
     end
-    if ok then
-      ok, units, _, used, second, third, fourth, fifth = pcall(decide, request, key, request.value, a, b, c, d)
-    else
-      units = request.value
-    end
-    if ok and units and (units > 0 or penalty == 0) then
-      local head = units * UNIT + (request.fit * cost > units and FITS or 0)
-      if third then
-        return struct.pack('>LLLLLLL', now, head + MORE, used, second, third, fourth or 0, fifth or 0)
-      end
-      return struct.pack('>LLLL', now, head, used, second)
-    end
-    cause = not ok and units ~= 'SLOWPATH' and units
   end
 end
 

@@ -5,7 +5,7 @@
 local struct = rawget(_G, 'struct')
 if not struct then
   local WIDTHS = {B = 1, H = 2, L = 8}
-  struct = {onMiniredis = true}
+  struct = {isEmulated = true}
 
   function struct.pack(layout, ...)
     local numbers, bytes, i = {...}, {}, 0

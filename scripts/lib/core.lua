@@ -12,29 +12,27 @@
 --   report   two to five numbers for the Go file to explain, the first being the whole units in use
 --
 -- If the key isn't one short string, the file also returns {read, saveHeader, reset}, as header.lua describes.
--- Requests may share the functions, so what read leaves for decide goes in the request.
+-- admit may have the operation's other requests decided. Each of those has its own copy of the file's locals.
 --
 -- Redis runs a script's whole text on every call, and each function that it makes takes time. So the
 -- scripts have few functions, and make the rarely needed ones only when they are needed.
 
 local now
 
--- headers returns the functions of header.lua, once that has been loaded. SLOWPATH makes the driver run a
--- plain request again on its slow path, so it must be raised before anything is written.
+-- headers returns the functions of header.lua, once that has been loaded. SLOWPATH makes single.lua hand
+-- its request on to batch.lua, so it must be raised before anything is written.
 local function headers()
   error('SLOWPATH', 0)
 end
 
 -- admit is the test for admission. Given the units that there is room for, it returns those to charge:
--- the cost of as many of the request's calls as fit.
+-- the cost of as many of the request's calls as fit, under every limit of its operation.
 local function admit(request, room)
-  local cost, calls = request.cost, request.calls
-  local fit = room < cost and 0 or cost == 0 and 1 or (room - room % cost) / cost
+  local cost, header = request.cost, request.header
+  local fit = (room < cost or header and header.blocked > now) and 0 or cost == 0 and 1 or (room - room % cost) / cost
   request.fit = fit
-  if request.verb == 'force' then
-    return cost
-  end
-  return cost * (fit < calls and fit or calls)
+  local calls = request.calls or request.agree(request)
+  return request.verb == 'force' and cost or cost * (fit < calls and fit or calls)
 end
 
 -- drain lowers a level of whole + fraction/per units by elapsed * rate / per, exactly, and stops at empty.

@@ -22,9 +22,6 @@ function headers()
 
   -- change returns a key's header, to be changed. Its size is 0 while none is stored.
   local function change(request)
-    if request.plain then
-      error('SLOWPATH', 0)
-    end
     request.header = request.header or {blocked = 0, epoch = 0, keep = 0, size = 0}
     request.header.changed = true
     return request.header
@@ -67,10 +64,8 @@ function headers()
 
   -- open takes the header off a value, and returns the rest.
   function library.open(request, value)
-    if string.find(value, '^v[2-9]') then
-      error('LATERFORMAT the key was written by a later release', 0)
-    elseif #value < SIZE or string.byte(value) ~= TAG then
-      error('DAMAGED', 0)
+    if #value < SIZE or string.byte(value, 1) ~= TAG then
+      error(string.find(value, '^v[2-9]') and 'LATERFORMAT the key was written by a later release' or 'DAMAGED', 0)
     end
     local _, at, blocked, epoch, keep = struct.unpack(LAYOUT, value)
     request.header = {blocked = blocked, epoch = epoch, keep = keep, size = SIZE, changed = false}
@@ -83,7 +78,7 @@ function headers()
 
   -- strip returns a value without any header, and whether that blocks it now.
   function library.strip(value)
-    if #value < SIZE or string.byte(value) ~= TAG then
+    if #value < SIZE or string.byte(value, 1) ~= TAG then
       return value, false
     end
     return string.sub(value, SIZE + 1), select(3, struct.unpack(LAYOUT, value)) > now

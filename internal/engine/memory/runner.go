@@ -10,20 +10,8 @@ import (
 )
 
 // driverFunction follows the script's library. Redis runs the whole script on every call. Here the library
-// runs once, each algorithm's file runs when it is first needed, and a call runs only the driver.
-const driverFunction = `
-local define, defined = algorithm, {}
-function algorithm(name)
-  local parts = defined[name]
-  if not parts then
-    parts = {define(name)}
-    defined[name] = parts
-  end
-  return parts[1], parts[2]
-end
-return function(KEYS, ARGV)
-%s
-end`
+// runs once, and a call runs only the driver.
+const driverFunction = "return function(KEYS, ARGV)\n%s\nend"
 
 // A runner is a VM with the script loaded, and what it reuses from call to call.
 type runner struct {
@@ -38,7 +26,9 @@ type runner struct {
 func newRunner(chunk *lua.Chunk, plan *script.Plan) (*runner, error) {
 	r := &runner{vm: lua.NewVM(), plan: plan}
 	r.vm.Globals.Set("redis", lua.Library(map[string]lua.Builtin{"call": r.redis.call, "pcall": r.redis.call}))
-	r.vm.Globals.Set("struct", lua.Library(map[string]lua.Builtin{"pack": pack, "unpack": unpack}))
+	codec := lua.Library(map[string]lua.Builtin{"pack": pack, "unpack": unpack})
+	codec.Table().Set("isEmulated", lua.Bool(true))
+	r.vm.Globals.Set("struct", codec)
 	library, err := r.vm.Load(chunk)
 	if err == nil {
 		r.driver, err = r.vm.Call(library)

@@ -18,9 +18,6 @@ type Call struct {
 	laterRuns groups[runID, int]
 	runKeys   []int
 	order     []int // of runs, as they are sent
-
-	limitAt   []uint32 // where the input has the limit of each part of the last run
-	newLimits []byte
 }
 
 type keyID struct {

@@ -2,18 +2,19 @@ package script
 
 import "encoding/binary"
 
-// Where a run's header has the fields that are filled in later.
+// The input starts with two fields that are filled in last.
 const (
-	nextAt       = 0
-	prefetchAt   = 4
-	operationsAt = 6
+	singleAt   = 0
+	prefetchAt = 1
+	firstRunAt = 3
 )
 
 // AppendInput appends the script's last argument to an empty slice, as drivers/batch.lua reads it. It
 // leaves out the operations that are no longer wanted.
 func (c *Call) AppendInput(input []byte) []byte {
+	input = append(input, make([]byte, firstRunAt)...)
 	var previous *run
-	var header int // where the last run starts
+	start, runs := 0, 0 // of the last run in the input, which holds the runs here that follow each other
 	for _, i := range c.order {
 		r := &c.runs[i]
 		r.calls = 0
@@ -26,30 +27,32 @@ func (c *Call) AppendInput(input []byte) []byte {
 		case r.calls == 0:
 			continue
 		case previous != nil && c.follows(r, previous):
-			operations := input[header+operationsAt:]
-			binary.BigEndian.PutUint16(operations, binary.BigEndian.Uint16(operations)+1)
+			binary.BigEndian.PutUint16(input[start:], binary.BigEndian.Uint16(input[start:])+1)
 		default:
-			if previous != nil {
-				binary.BigEndian.PutUint32(input[header+nextAt:], position(input))
-			}
-			header = len(input)
+			start = len(input)
 			input = c.appendRun(input, r, previous)
 		}
-		previous = r
+		input, previous, runs = appendNumbers(input, r.first.Args...), r, runs+1
 	}
-	if previous != nil && c.shortKeys > 1 {
+	if runs == 1 && len(c.Keys) == 1 && previous.isPlainTake() {
+		input[singleAt] = 1
+	} else if runs > 0 && c.shortKeys > 1 {
 		binary.BigEndian.PutUint16(input[prefetchAt:], uint16(c.shortKeys))
 	}
 	return input
 }
 
-// position is where the next byte goes, as Lua counts.
-func position(input []byte) uint32 { return uint32(len(input) + 1) }
+// isPlainTake reports whether drivers/single.lua can try the run. That hands a penalty on only where it has
+// charged nothing.
+func (r *run) isPlainTake() bool {
+	op := r.first
+	return (op.Verb == Take || op.Verb == TakeUpTo) && len(op.Args) == 0 && (r.calls == 1 || op.Parts[0].Rule.Penalty == 0)
+}
 
 // follows reports whether r asks the same as the run before, of the keys after that one's.
 func (c *Call) follows(r, previous *run) bool {
 	a, b := r.first, previous.first
-	if a.Verb != b.Verb || r.calls != previous.calls || len(a.Parts) != len(b.Parts) || len(a.Args)+len(b.Args) > 0 {
+	if a.Verb != b.Verb || r.calls != previous.calls || len(a.Parts) != len(b.Parts) || len(a.Args) != len(b.Args) {
 		return false
 	}
 	for i := range a.Parts {
@@ -63,36 +66,26 @@ func (c *Call) follows(r, previous *run) bool {
 func (c *Call) placeOf(r *run, part int) int { return c.keys.values[c.runKeys[r.keys+part]].place }
 
 func (c *Call) appendRun(input []byte, r, previous *run) []byte {
-	const requestSize, numberSize = 14, 8
-	op, verb := r.first, verbs[r.first.Verb]
-	most, least, count := verb.most*r.calls, verb.least*r.calls, len(op.Parts)
+	op, verb := r.first, &verbs[r.first.Verb]
+	most := verb.most * r.calls
 	if op.Verb == TakeUpTo {
 		most = op.Parts[0].Cost // calls of one unit each
 	}
-	// The fast path starts a penalty only where it has charged nothing.
-	if (op.Verb.MayRefuse() || op.Verb == Look) && count == 1 && len(op.Args) == 0 && (least <= 1 || op.Parts[0].Rule.Penalty == 0) {
-		count = 0
-	}
-	input = binary.BigEndian.AppendUint16(append(input, make([]byte, operationsAt)...), 1)
-	input = append(appendNumbers(input, most, least), byte(count), byte(len(op.Args)))
-
-	// New limits go after the requests and the arguments.
-	limitsAt := position(input) + uint32(len(op.Parts)*requestSize+len(op.Args)*numberSize)
-	c.newLimits = c.newLimits[:0]
-	c.limitAt = append(c.limitAt, make([]uint32, max(len(op.Parts)-len(c.limitAt), 0))...)
+	input = appendNumbers(binary.BigEndian.AppendUint16(input, 1), most, verb.least*r.calls)
+	input = append(input, byte(len(op.Parts)), byte(len(op.Args)))
 	for i := range op.Parts {
 		part, cost := &op.Parts[i], op.Parts[i].Cost
 		if op.Verb == TakeUpTo {
 			cost = 1
 		}
-		if previous == nil || verbs[previous.first.Verb].name != verb.name || i >= len(previous.first.Parts) || !sameLimit(part, &previous.first.Parts[i]) {
-			c.limitAt[i] = limitsAt + uint32(len(c.newLimits))
-			c.newLimits = appendLimit(c.newLimits, verb.name, part)
-		}
 		input = appendNumbers(binary.BigEndian.AppendUint16(input, uint16(c.placeOf(r, i))), cost)
-		input = binary.BigEndian.AppendUint32(input, c.limitAt[i])
+		if previous != nil && verbs[previous.first.Verb].name == verb.name && i < len(previous.first.Parts) && sameLimit(part, &previous.first.Parts[i]) {
+			input = append(input, 0)
+		} else {
+			input = appendLimit(append(input, 1), verb.name, part)
+		}
 	}
-	return append(appendNumbers(input, op.Args...), c.newLimits...)
+	return input
 }
 
 func appendLimit(input []byte, verb string, part *Part) []byte {
@@ -100,8 +93,9 @@ func appendLimit(input []byte, verb string, part *Part) []byte {
 	if part.Soft {
 		binds = 0
 	}
-	input = appendNumbers(append(append(input, rule.File.Name...), 0), rule.Penalty, rule.Max)
-	return append(append(appendNumbers(input, rule.Numbers[:]...), verb...), 0, binds)
+	input = appendNumbers(appendNumbers(appendNumbers(input, rule.Max), rule.Numbers[:]...), rule.Penalty)
+	input = append(append(input, rule.File.Name...), 0)
+	return append(append(input, verb...), 0, binds)
 }
 
 func appendNumbers(input []byte, numbers ...int64) []byte {

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// A record's flags, as drivers/batch.lua has them.
+// A record's flags, as drivers/run.lua has them.
 const (
 	flagFits = 1 << iota
 	flagMore
@@ -39,7 +39,9 @@ func (c *Call) ReadReply(value any) (failures []string) {
 			if failure != "" {
 				failures = append(failures, failure)
 				run.fail(part, at, KeyError(failure))
-			} else if !run.answer(part, &answer) {
+				break
+			}
+			if !run.answer(part, &answer) {
 				r.garbled = true
 			}
 		}
@@ -106,9 +108,12 @@ func (r *run) answer(part int, record *Answer) bool {
 	return left <= cost
 }
 
+// fail fails one part of the run's operations, and those after it.
 func (r *run) fail(part int, at int64, err error) {
 	for op := r.first; op != nil; op = op.next {
-		op.Parts[part].Answer, op.Parts[part].Err = Answer{At: at}, err
+		for i := part; i < len(op.Parts); i++ {
+			op.Parts[i].Answer, op.Parts[i].Err = Answer{At: at}, err
+		}
 		// If a part was charged all the same, its caller gives that back, as after any part's failure.
 		if op.Err == nil && errors.Is(err, ErrNotLocal) && !slices.ContainsFunc(op.Parts[:part], func(p Part) bool { return p.Answer.Units > 0 }) {
 			op.Err, op.Unsent = err, true

@@ -34,7 +34,7 @@ func Load(files fs.FS) (*Script, error) {
 		core += fmt.Sprintf("if name == '%s' then\n%send\n", strings.TrimSuffix(path.Base(name), ".lua"), read(name))
 	}
 	core += "end\n"
-	slowPath := read("scripts/lib/header.lua") + read("scripts/drivers/general.lua")
+	slowPath := read("scripts/lib/header.lua") + read("scripts/drivers/run.lua")
 	single, batch := read("scripts/drivers/single.lua"), read("scripts/drivers/batch.lua")
 
 	s := &Script{Library: core + slowPath, Driver: single + batch, Source: core + single + slowPath + batch}
