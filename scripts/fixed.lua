@@ -26,14 +26,17 @@ local function decide(request, key, value, window, start, finish, nextFinish)
   -- Refill.
   local count, isOpen, stepped = 0, false, false
   if value then
-    local storedCount, storedEnds = nil, tick == 1e6 and #value > 10 and #value <= 15 and tonumber(value)
-    if storedEnds then -- the usual value is short enough to be read as one number
-      storedCount, storedEnds = (storedEnds - storedEnds % 1e10) / 1e10, storedEnds % 1e10
+    -- The usual value is short enough to be read as one number.
+    local number, storedCount, storedEnds = tick == 1e6 and #value <= 15 and tonumber(value)
+    if number and number >= 1e10 then
+      storedEnds = number % 1e10
+      storedCount = (number - storedEnds) / 1e10
     else
       local digits = tick == 1e6 and 10 or 16
       storedCount, storedEnds = tonumber(string.sub(value, 1, -digits - 1)), tonumber(string.sub(value, -digits))
+      storedCount = storedCount and storedEnds and storedCount >= 0 and storedCount % 1 == 0 and storedCount
     end
-    if not (storedCount and storedEnds and storedCount >= 0 and storedCount <= MOST_UNITS and storedCount % 1 + storedEnds % 1 == 0) then
+    if not storedCount or storedCount > MOST_UNITS or storedEnds % 1 ~= 0 then
       return
     elseif storedEnds * tick > latest then
       -- The count stands for a whole window at least, so it can't end sooner than it would have.

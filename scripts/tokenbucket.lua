@@ -22,17 +22,17 @@ local slowPath
 
 -- A correction sets keepsRate, since the limit that it was given may be out of date.
 local function decide(request, key, value, limitRate, per, keepsRate)
-  local LEVEL, TAG, SIZE, SIZE_WITH_HISTORY, MOST_SPARE = '>BI7I6I6I5I3', 0xB1, 28, 60, 2 ^ 24 - 1
+  local LEVEL, TAG, SIZE, SIZE_WITH_HISTORY = '>BI7I6I6I5I3', 0xB1, 28, 60
 
   -- Refill. A faster rate applies at once. A slower one waits for its first charge, so that the TTL holds.
-  local tag, at, whole, fraction, storedRate, spare, size = TAG, now, 0, 0, limitRate, 0, value and #value or SIZE
-  if size ~= SIZE and size ~= SIZE_WITH_HISTORY then
-    return
-  elseif value then
+  local size, tag, at, whole, fraction, storedRate, spare = value and #value or SIZE
+  if not value then
+    tag, at, whole, fraction, storedRate, spare = TAG, now, 0, 0, limitRate, 0
+  elseif size == SIZE or size == SIZE_WITH_HISTORY then
     tag, at, whole, fraction, storedRate, spare = struct.unpack(LEVEL, value)
-    if tag ~= TAG or fraction >= per or storedRate == 0 then
-      return
-    end
+  end
+  if tag ~= TAG or fraction >= per or storedRate == 0 then
+    return
   end
   local expires = at + (whole * per + fraction) / storedRate + spare * 1000
   local rate = (storedRate > limitRate or keepsRate == 1) and storedRate or limitRate
@@ -54,7 +54,7 @@ local function decide(request, key, value, limitRate, per, keepsRate)
   if units > 0 or at > now and request.mayWrite then
     local life, header = (whole * per + fraction) / rate, request.header
     spare = (expires - now - life) / 1000
-    if value and spare >= 0 and spare <= MOST_SPARE and not (header and header.changed or history and size == SIZE) then
+    if value and spare >= 0 and spare < 2 ^ 24 and not (header and header.changed or history and size == SIZE) then
       local level = struct.pack(LEVEL, TAG, now, whole, fraction, rate, spare)
       redis.call('SETRANGE', key, header and string.format('%d', header.size) or '0', history and level .. history or level)
     else

@@ -23,7 +23,7 @@ while at < #input do
   local request, argumentLists
   for i = 1, parts do
     -- Naming the fields at once spares the table from growing field by field.
-    request = requests[i] or {0, 0, 0, 0, verb = 0, cost = 0, max = 0, calls = 0, mayWrite = 0, value = 0, header = 0, fit = 0,
+    request = requests[i] or {0, 0, 0, 0, verb = 0, cost = 0, max = 0, calls = 0, mayWrite = 0, value = 0, header = false, fit = 0,
       agree = 0, decide = 0, storage = 0, binds = 0, penalty = 0, first = 0, least = 0, wanted = 0, offset = 0}
     local hasLimit, name
     request.first, request.cost, hasLimit, from = struct.unpack(REQUEST, input, from)
@@ -33,8 +33,8 @@ while at < #input do
       local file = request[name] or {algorithm(name)}
       request[name], request.decide, request.storage = file, file[1], file[2]
     end
-    request.calls, request.least, request.mayWrite, request.header = parts == 1 and most, least, least > 0, false
-    requests[i], request.wanted = request, most > 0 and most == least and most * request.cost
+    request.calls, request.wanted = parts == 1 and most, most > 0 and most * request.cost
+    requests[i], request.least, request.mayWrite = request, least, least > 0
   end
   if arguments > 0 then
     local layout = string.rep('>L', arguments)
@@ -48,16 +48,17 @@ while at < #input do
     -- Between its compare and its store, each request has the one before it decided. So all are compared
     -- before any is stored, and they agree on the calls that fit everywhere.
     local last, depth, agreed = request, 0, 0
-    local function agree(part)
+    local function agree(part, fit)
       if part == last then
         depth, agreed = parts, most
       end
-      if part.fit < agreed and part.binds == 1 then
-        agreed = part.fit
+      if fit < agreed and part.binds == 1 then
+        agreed = fit
       end
-      depth = depth - 1
-      if depth > 0 then
-        run(requests[depth], keys, values, output, last.offset, last.offset, parts, argumentLists)
+      if depth > 1 then
+        local offset = part.offset
+        depth = depth - 1
+        run(requests[depth], keys, values, output, offset, offset, parts, argumentLists)
       end
       part.least = least > agreed and agreed + 1 or least -- only those that refuse first start their penalties
       return agreed

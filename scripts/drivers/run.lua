@@ -35,12 +35,13 @@ local function run(request, keys, values, output, from, to, step, argumentLists)
 
     local size, head, header = #output, units * UNIT, request.header
     if units ~= wanted or header then
-      local penalty = request.fit < request.least and request.penalty or 0
+      local fit = units ~= wanted and request.fit -- admit may not have counted, if all were admitted
+      local penalty = fit and fit < request.least and request.penalty or 0
       if request.mayWrite and (header or penalty > 0 or verb == 'block' or verb == 'reset') then
         headers().close(request, key, expires, penalty)
         header = request.header
       end
-      head = head + (request.fit * request.cost > units and FITS or 0) + (header and HAS_HEADER or 0)
+      head = head + (fit and fit * request.cost > units and FITS or 0) + (header and HAS_HEADER or 0)
     end
     output[size + 1], output[size + 2], output[size + 3] = third and head + MORE or head, used, second
     if third then
@@ -60,10 +61,10 @@ local function recover(request, alone, keys, output, cause)
   local cleared = request.verb == 'reset' and (damaged or string.find(message, 'LATERFORMAT')) and pcall(redis.call, 'DEL', key)
   if cleared or alone and request.verb == 'take' and not damaged then
     -- A refusal stays a refusal when its penalty can't be written.
-    local calls, mayWrite, record = request.calls, request.mayWrite, {}
-    request.calls, request.mayWrite, request.header = 0, false, false
+    local calls, wanted, mayWrite, record = request.calls, request.wanted, request.mayWrite, {}
+    request.calls, request.wanted, request.mayWrite, request.header = 0, false, false, false
     local answered = pcall(run, request, keys, {}, record, offset, offset, 1) and (cleared or request.fit == 0)
-    request.calls, request.mayWrite = calls, mayWrite
+    request.calls, request.wanted, request.mayWrite = calls, wanted, mayWrite
     if answered then
       for _, number in ipairs(record) do
         output[#output + 1] = number

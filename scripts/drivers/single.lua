@@ -11,7 +11,7 @@ local cause -- of the one operation's failure
 if not struct.isEmulated and string.byte(input) == 1 then
   local MORE, UNIT, MOST_AT = 2, 16, 6
   local most, _, _, cost, _, max, a, b, c, d, penalty, name = struct.unpack('>LLI4LBLLLLLLs', input, MOST_AT)
-  local request = {verb = 'take', cost = cost, max = max, calls = most, mayWrite = true, value = false, fit = 0}
+  local request = {verb = 'take', cost = cost, max = max, calls = most, wanted = most * cost, mayWrite = true, value = false, fit = 0}
   local decide, storage = algorithm(name)
   local ok, value
   if storage then

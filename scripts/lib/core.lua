@@ -26,12 +26,16 @@ local function headers()
 end
 
 -- admit is the test for admission. Given the units that there is room for, it returns those to charge:
--- the cost of as many of the request's calls as fit, under every limit of its operation.
+-- the cost of as many of the request's calls as fit. Where an operation has several limits, they agree on that.
 local function admit(request, room)
-  local cost, header = request.cost, request.header
+  local calls, wanted, header = request.calls, request.wanted, request.header
+  if calls and wanted and room >= wanted and not header then
+    return wanted
+  end
+  local cost = request.cost
   local fit = (room < cost or header and header.blocked > now) and 0 or cost == 0 and 1 or (room - room % cost) / cost
   request.fit = fit
-  local calls = request.calls or request.agree(request)
+  calls = calls or request.agree(request, fit)
   return request.verb == 'force' and cost or cost * (fit < calls and fit or calls)
 end
 

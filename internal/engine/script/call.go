@@ -1,9 +1,6 @@
 package script
 
-import (
-	"cmp"
-	"slices"
-)
+import "slices"
 
 // A Call is one run of the script.
 type Call struct {
@@ -17,7 +14,7 @@ type Call struct {
 	runs      []run
 	laterRuns groups[runID, int]
 	runKeys   []int
-	order     []int // of runs, as they are sent
+	order     []int64 // of runs, as they are sent
 }
 
 type keyID struct {
@@ -60,12 +57,28 @@ func (c *Call) arrange() {
 			c.addRun(op)
 		}
 	}
-	if len(c.states.keys) > 1 || slices.ContainsFunc(c.Ops, func(op *Op) bool { return op.Verb != c.Ops[0].Verb }) {
-		slices.SortStableFunc(c.order, func(i, j int) int {
-			a, b := &c.runs[i], &c.runs[j]
-			return cmp.Or(c.keys.keys[c.runKeys[a.keys]].state-c.keys.keys[c.runKeys[b.keys]].state, int(b.first.Verb)-int(a.first.Verb))
-		})
+	for i := range c.runs {
+		c.order = append(c.order, c.rank(&c.runs[i])<<indexBits|int64(i))
 	}
+	slices.Sort(c.order)
+	for i := range c.order {
+		c.order[i] &= 1<<indexBits - 1
+	}
+}
+
+// An element of Call.order is sorted as a rank above a run's index.
+const indexBits = 16
+
+// rank puts a state's runs together, with later verbs first, and alike runs next to each other.
+func (c *Call) rank(r *run) int64 {
+	const verbBits, likenessBits, mixer = 4, 24, 0x9E3779B97F4A7C15
+	part := &r.first.Parts[0]
+	var likeness uint64
+	for _, number := range [...]int64{part.Rule.Max, part.Rule.Numbers[0], part.Cost, r.calls, int64(len(r.first.Parts))} {
+		likeness = (likeness + uint64(number)) * mixer
+	}
+	state := int64(c.keys.keys[c.runKeys[r.keys]].state)
+	return (state<<verbBits|int64(Release-r.first.Verb))<<likenessBits | int64(likeness>>(64-likenessBits))
 }
 
 func (c *Call) addRun(op *Op) {
@@ -81,8 +94,8 @@ func (c *Call) addRun(op *Op) {
 			return
 		}
 	}
-	*candidate, c.order = len(c.runs), append(c.order, len(c.runs))
-	c.runs = append(c.runs, run{first: op, last: op, keys: len(c.runKeys)})
+	*candidate = len(c.runs)
+	c.runs = append(c.runs, run{first: op, last: op, keys: len(c.runKeys), calls: 1})
 	c.runKeys = append(c.runKeys, first)
 	for i := 1; i < len(op.Parts); i++ {
 		c.runKeys = append(c.runKeys, c.findKey(&op.Parts[i]))
@@ -108,7 +121,7 @@ func (r *run) join(op *Op) bool {
 			return false
 		}
 	}
-	r.last.next, r.last = op, op
+	r.last.next, r.last, r.calls = op, op, r.calls+1
 	return true
 }
 
