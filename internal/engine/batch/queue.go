@@ -26,6 +26,11 @@ const (
 	usualWorkers    = 2
 	workersWhenFull = 4
 	workersWhenSlow = 8
+
+	// A trip costs about as much as this many calls, so fewer aren't worth one of their own.
+	tripsWorth = 16
+	// longestHold bounds what jobs lose by waiting to share a trip.
+	longestHold = 5 * time.Millisecond
 )
 
 var (
@@ -70,6 +75,7 @@ type Queue struct {
 	idle     []*worker
 	closed   bool
 	retired  bool
+	lastTrip time.Duration // how long it took, or how long an overdue one has taken
 	stats    Stats
 	watch    watchdog
 	reminder reminder
@@ -144,7 +150,7 @@ func (q *Queue) addWorker(slow bool) *worker {
 	} else if q.queued() >= maxWeight {
 		workers = workersWhenFull
 	}
-	if len(q.busy) >= workers || q.queued() == 0 {
+	if len(q.busy) >= workers || !q.worthATrip() {
 		return nil
 	}
 	// A worker without a batch is about to take these jobs, and a second one would only split them.
@@ -163,6 +169,20 @@ func (q *Queue) addWorker(slow bool) *worker {
 }
 
 func (q *Queue) queued() int { return len(q.line) - q.head }
+
+// worthATrip reports whether the jobs in line should leave now. A few wait for the batch ahead, and then go
+// with its callers' next ones, unless that batch is far smaller or trips are slow.
+func (q *Queue) worthATrip() bool {
+	queued := q.queued()
+	return queued > 0 && (queued >= min(2*q.inFlight()-1, tripsWorth) || q.lastTrip > longestHold)
+}
+
+func (q *Queue) inFlight() (jobs int) {
+	for _, w := range q.busy {
+		jobs += len(w.jobs)
+	}
+	return jobs
+}
 
 func (q *Queue) waited(job *Job, now time.Duration) time.Duration {
 	return now - (job.deadline - q.Timeout)
@@ -184,10 +204,11 @@ func (q *Queue) gather() {
 	}
 }
 
-// take moves the next batch from the line to batch.
+// take moves the next batch from the line to batch. It leaves half of all the jobs to another, so that Redis
+// works on one while this process works on the other.
 func (q *Queue) take(batch []*Job) []*Job {
-	weight, end := 0, q.head
-	for ; end < len(q.line); end++ {
+	weight, end, most := 0, q.head, max((q.queued()+q.inFlight()+1)/2, 2*tripsWorth)
+	for ; end < len(q.line) && len(batch) < most; end++ {
 		job := q.line[end]
 		if job.isFinished() {
 			continue

@@ -44,6 +44,7 @@ func (q *Queue) checkTimeouts() {
 		if !w.hasBatch() {
 			continue
 		}
+		q.lastTrip = max(q.lastTrip, now-w.sentAt)
 		_, due := q.expire(w.jobs, w, now)
 		next = min(next, due, w.sentAt+q.Timeout)
 		if now-w.sentAt >= q.Timeout {

@@ -69,7 +69,7 @@ func (w *worker) run() {
 func (w *worker) takeBatch() (taken, stop bool) {
 	q := w.queue
 	q.mu.Lock()
-	if !w.timedOut {
+	if !w.timedOut && q.worthATrip() {
 		w.jobs = q.take(w.jobs[:0])
 	}
 	if w.timedOut || !w.hasBatch() {
@@ -112,7 +112,8 @@ func (w *worker) complete(tripErr error) (again bool) {
 	q := w.queue
 	q.mu.Lock()
 	now := clock()
-	late := w.timedOut || now-w.sentAt >= q.Timeout
+	q.lastTrip = now - w.sentAt
+	late := w.timedOut || q.lastTrip >= q.Timeout
 	// A failure that took this long may be this process's own, whatever its error says.
 	var timeoutErr error
 	if late || q.starved(now) {
