@@ -23,43 +23,41 @@ func (l *Limiter) AllowAll(ctx context.Context, reqs ...Request) (d Decision, er
 	defer l.observe(ctx, "allow_all", l.started(), &d, &err)
 	var reqRoom [4]request
 	var resultRoom [4]result
-	_, _, err = l.takeAll(ctx, operation{verb: script.Take}, &d, reqs, reqRoom[:0], resultRoom[:0])
+	_, err = l.takeAll(ctx, call{operation{verb: script.Take}, reqRoom[:0], resultRoom[:0]}, &d, reqs)
 	return d, err
 }
 
-// takeAll decides requests together. It returns one request and one result for each stored state that
-// they name, appended to reqs and results.
-func (l *Limiter) takeAll(ctx context.Context, op operation, d *Decision, asked []Request, reqs []request, results []result) ([]request, []result, error) {
+// takeAll decides requests together. It returns c with a request and a result for each state that they name.
+func (l *Limiter) takeAll(ctx context.Context, c call, d *Decision, asked []Request) (_ call, err error) {
 	var placeOf [MaxRequests]uint8
-	reqs, err := l.validateAll(ctx, op, d, asked, reqs, &placeOf)
-	if err != nil {
-		return nil, nil, err
+	if c.reqs, err = l.validateAll(ctx, d, asked, c.reqs, &placeOf, c.permit != 0); err != nil {
+		return c, err
 	}
-	results = append(results, make([]result, len(reqs))...)
-	if err := l.run(ctx, op, reqs, results); err != nil {
-		return reqs, results, err
+	c.results = append(c.results, make([]result, len(c.reqs))...)
+	if err := l.run(ctx, &c); err != nil {
+		return c, err
 	}
 
-	passed := allPass(reqs, results)
+	passed := c.allPass()
 	var returned []atomic.Int64 // requests that were charged as one count their refunds together
-	if len(reqs) < len(asked) {
-		returned = make([]atomic.Int64, len(reqs))
+	if len(c.reqs) < len(asked) {
+		returned = make([]atomic.Int64, len(c.reqs))
 	}
 	for i := range asked {
-		part, place := &d.Parts[i], placeOf[i]
-		if l.explain(part, &reqs[place], &results[place], reqs[place].cost); passed {
-			l.bill(part, &reqs[place], &results[place], max(asked[i].Cost, 1))
+		part, req, res := &d.Parts[i], &c.reqs[placeOf[i]], &c.results[placeOf[i]]
+		if l.explain(part, req, res, req.cost); passed {
+			l.bill(part, req, res, max(asked[i].Cost, 1))
 		}
 		if returned != nil {
-			part.receipt.charge.returned = &returned[place]
+			part.receipt.charge.returned = &returned[placeOf[i]]
 		}
 	}
 	d.sumUp(d.Parts)
-	return reqs, results, nil
+	return c, nil
 }
 
 // validateAll adds up the requests that share a state, says where each went, and names d's parts.
-func (l *Limiter) validateAll(ctx context.Context, op operation, d *Decision, asked []Request, reqs []request, placeOf *[MaxRequests]uint8) ([]request, error) {
+func (l *Limiter) validateAll(ctx context.Context, d *Decision, asked []Request, reqs []request, placeOf *[MaxRequests]uint8, takesPermits bool) ([]request, error) {
 	if len(asked) == 0 || len(asked) > MaxRequests {
 		return nil, invalid("there are %d requests, want 1 to %d; call again for the rest, or use Unlimited for none",
 			len(asked), MaxRequests)
@@ -72,7 +70,7 @@ func (l *Limiter) validateAll(ctx context.Context, op operation, d *Decision, as
 		err := l.validate(ctx, &req, part.Key, &part.Limit, cmp.Or(asked[i].Cost, 1))
 		switch {
 		case err != nil:
-		case op.permit == 0:
+		case !takesPermits:
 			err = req.checkRate("AllowAll")
 		case req.limit.givesPermits() && req.cost > 1:
 			err = invalid("limit %q: cost is %d, want 0 or 1 for a permit", req.limit.name, req.cost)

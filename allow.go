@@ -8,23 +8,27 @@ import (
 )
 
 // Allow is [Limiter.AllowN] with a cost of 1.
-func (l *Limiter) Allow(ctx context.Context, key string, limit Limit) (Decision, error) {
-	return l.AllowN(ctx, key, limit, 1)
+func (l *Limiter) Allow(ctx context.Context, key string, limit Limit) (d Decision, err error) {
+	d.Key, d.Limit = key, limit
+	err = l.allow(ctx, &d, 1)
+	return d, err
 }
 
 // AllowN charges n units to a key if they fit, and otherwise nothing. An n of 0 writes nothing, and is
 // refused only while the key is blocked or in debt. A key is any non-empty string.
 func (l *Limiter) AllowN(ctx context.Context, key string, limit Limit, n int64) (d Decision, err error) {
-	defer l.observe(ctx, "allow", l.started(), &d, &err)
 	d.Key, d.Limit = key, limit
-	var reqs [1]request
-	if err = l.validate(ctx, &reqs[0], key, &d.Limit, n); err == nil {
-		err = cmp.Or(reqs[0].checkRate("Allow"), reqs[0].checkSize())
-	}
-	if err == nil {
-		err = l.take(ctx, operation{verb: script.Take}, &d, reqs[:], n)
-	}
+	err = l.allow(ctx, &d, n)
 	return d, err
+}
+
+func (l *Limiter) allow(ctx context.Context, d *Decision, n int64) (err error) {
+	defer l.observe(ctx, "allow", l.started(), d, &err)
+	var reqs [1]request
+	if err := cmp.Or(l.validate(ctx, &reqs[0], d.Key, &d.Limit, n), reqs[0].checkRate("Allow"), reqs[0].checkSize()); err != nil {
+		return err
+	}
+	return l.take(ctx, operation{verb: script.Take}, d, reqs[:], n)
 }
 
 // AllowUpTo charges as many of n units as fit, and says how many in Cost. It refuses only if none do.
@@ -45,15 +49,15 @@ func (l *Limiter) AllowUpTo(ctx context.Context, key string, limit Limit, n int6
 
 // take decides a call's one request, which asked for n units.
 func (l *Limiter) take(ctx context.Context, op operation, d *Decision, reqs []request, n int64) error {
-	var results [1]result
+	c := call{op, reqs, make([]result, 1)}
 	if n == 0 {
-		op.verb = script.Look
+		c.verb = script.Look
 	}
-	if err := l.run(ctx, op, reqs, results[:]); err != nil {
+	if err := l.run(ctx, &c); err != nil {
 		return err
 	}
-	if l.explain(d, &reqs[0], &results[0], op.needed(&reqs[0])); d.Allowed {
-		l.bill(d, &reqs[0], &results[0], n)
+	if l.explain(d, &reqs[0], &c.results[0], op.needed(&reqs[0])); d.Allowed {
+		l.bill(d, &reqs[0], &c.results[0], n)
 	}
 	return nil
 }

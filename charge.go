@@ -29,7 +29,7 @@ func (l *Limiter) Charge(ctx context.Context, key string, limit Limit, n int64) 
 	if req.limit.isSuspended() {
 		req.site, req.limit.outdated = inShared, true // it has no rate of its own
 	}
-	err = l.despiteCancel(ctx, func(ctx context.Context) error { return l.run(ctx, op, []request{req}, results) })
+	err = l.despiteCancel(ctx, func(ctx context.Context) error { return l.run(ctx, &call{op, []request{req}, results}) })
 	if err != nil {
 		return d, err
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/redislimit/redislimit/internal/engine/script"
@@ -22,101 +21,133 @@ type operation struct {
 	permit    int64 // the id of the permits that it is about
 }
 
+// look asks Redis about some keys, and changes nothing.
+var look = operation{verb: script.Look, fallback: noFallback}
+
 // needed is the fewest units that satisfy a request.
 func (op operation) needed(req *request) int64 { return cmp.Or(op.least, req.cost) }
 
+// A call is an operation on some requests, and a result to fill in for each.
+type call struct {
+	operation
+	reqs    []request
+	results []result
+}
+
+func (c *call) allPass() bool {
+	for i := range c.reqs {
+		if !passes(&c.reqs[i], &c.results[i]) {
+			return false
+		}
+	}
+	return true
+}
+
 // run is under every call. It passes the requests through the layers that may answer without Redis, and
 // that see every change this replica makes, down to decide.
-func (l *Limiter) run(ctx context.Context, op operation, reqs []request, results []result) error {
-	if op.verb.Frees() || op.verb == script.Block {
-		defer l.lines.noteChange(op.verb, reqs)
+func (l *Limiter) run(ctx context.Context, c *call) error {
+	if c.verb.Frees() || c.verb == script.Block {
+		defer l.lines.noteChange(c)
 	}
-	switch {
-	case l.leases != nil:
-		return l.leases.run(ctx, op, reqs, results)
-	case l.refusals != nil:
-		return l.refusals.run(ctx, op, reqs, results)
+	if l.leases != nil {
+		return l.leases.run(ctx, c)
 	}
-	return l.decide(ctx, op, reqs, results)
+	return l.runUnleased(ctx, c)
+}
+
+func (l *Limiter) runUnleased(ctx context.Context, c *call) error {
+	if l.refusals != nil {
+		return l.refusals.run(ctx, c)
+	}
+	return l.decide(ctx, *c)
+}
+
+// runOne is run for one request, whose result has any error.
+func (l *Limiter) runOne(ctx context.Context, op operation, req request) result {
+	c := call{op, []request{req}, make([]result, 1)}
+	_ = l.run(ctx, &c)
+	return c.results[0]
 }
 
 // decide gets each request a result, from Redis or by its failure mode.
-func (l *Limiter) decide(ctx context.Context, op operation, reqs []request, results []result) error {
+func (l *Limiter) decide(ctx context.Context, c call) error {
 	refused := false
-	for i := range reqs {
-		req, res := &reqs[i], &results[i]
-		if *res = (result{site: req.site}); req.banned() && op.fallback == byFailureMode && op.verb != script.Force {
+	for i := range c.reqs {
+		req, res := &c.reqs[i], &c.results[i]
+		if *res = (result{site: req.site}); req.banned() && c.fallback == byFailureMode && c.verb != script.Force {
 			res.site = stateless
 		}
-		if res.site == stateless && !passes(req, res) {
-			refused = true
-		}
+		refused = refused || res.site == stateless && !passes(req, res)
 	}
-	if refused && op.verb == script.Take {
-		op.verb, op.fallback = script.Check, alwaysOpen
+	if refused && c.verb == script.Take {
+		c.verb, c.fallback = script.Check, alwaysOpen
 	}
-	op.separate = !op.verb.MayRefuse()
-	err := l.round(ctx, op, reqs, results)
+	c.separate = !c.verb.MayRefuse()
+	err := l.round(ctx, &c)
 	if err == nil || !errors.Is(err, script.ErrApart) {
 		return err
 	}
 
 	// The keys can't share a script. Looking first means that one key's refused flood never holds
 	// another key's units. Only a lost race has to give some back.
-	op.separate = true
-	check := op
-	check.verb = script.Check
-	if err := l.round(ctx, check, reqs, results); err != nil || op.verb == script.Check || !allPass(reqs, results) {
+	verb := c.verb
+	c.verb, c.separate = script.Check, true
+	if err := l.round(ctx, &c); err != nil || verb == script.Check || !c.allPass() {
 		return err
 	}
-	op.undo = true
-	return l.round(ctx, op, reqs, results)
+	c.verb, c.undo = verb, true
+	return l.round(ctx, &c)
 }
 
 // round asks Redis once about each request that is still its to decide.
-func (l *Limiter) round(ctx context.Context, op operation, reqs []request, results []result) error {
-	l.ask(ctx, op, reqs, results, inShared)
-	for i := range reqs {
-		if reqs[i].limit.mode.kind == failLocal && results[i].site == inShared && results[i].err == nil && l.shared != l.local {
-			l.outages.noteAnswer(op, &reqs[i], &results[i])
+func (l *Limiter) round(ctx context.Context, c *call) error {
+	l.ask(ctx, c, inShared)
+	apart := false
+	for i := range c.reqs {
+		req, res := &c.reqs[i], &c.results[i]
+		if res.err != nil {
+			apart = apart || errors.Is(res.err, script.ErrApart)
+		} else if req.limit.mode.kind == failLocal && res.site == inShared && l.shared != l.local {
+			l.outages.noteAnswer(c.verb, req, res)
 		}
 	}
-	if len(reqs) == 1 && results[0].site == inShared && results[0].err == nil {
+	switch {
+	case len(c.reqs) == 1 && c.results[0].site == inShared && c.results[0].err == nil:
 		return nil
-	}
-	if slices.ContainsFunc(results, func(r result) bool { return errors.Is(r.err, script.ErrApart) }) {
-		l.giveBack(ctx, op, reqs, results)
+	case apart:
+		l.giveBack(ctx, c)
 		return script.ErrApart
 	}
-	return l.conclude(ctx, op, reqs, results)
+	return l.conclude(ctx, c)
 }
 
 // conclude decides by their failure modes the requests that Redis failed. Unless all of a Take pass, none
 // stays charged.
-func (l *Limiter) conclude(ctx context.Context, op operation, reqs []request, results []result) (err error) {
-	local := op
-	local.separate = !op.verb.MayRefuse()
-	for i := range reqs {
-		req, res := &reqs[i], &results[i]
+func (l *Limiter) conclude(ctx context.Context, c *call) (err error) {
+	local := *c
+	local.separate = !c.verb.MayRefuse()
+	for i := range c.reqs {
+		req, res := &c.reqs[i], &c.results[i]
 		if res.err != nil {
-			if res.mayHaveRun && op.verb == script.Take && req.limit.givesPermits() {
-				l.giveBackLater(op, []request{*req}, []result{{answer: script.Answer{Units: req.cost}}})
+			if res.mayHaveRun && c.verb == script.Take && req.limit.givesPermits() {
+				l.giveBackOne(c.operation, *req, result{answer: script.Answer{Units: req.cost}})
 			}
-			err = cmp.Or(err, l.fallBack(op, req, res))
+			err = cmp.Or(err, l.fallBack(c.operation, req, res))
 		}
-		if op.verb == script.Take && res.site != inLocal && (res.err != nil || !passes(req, res)) {
+		if c.verb == script.Take && res.site != inLocal && (res.err != nil || !passes(req, res)) {
 			local.verb = script.Check
 		}
 	}
-	l.ask(ctx, local, reqs, results, inLocal)
-	for i := range results {
-		if res := &results[i]; res.site == inLocal && res.charged() && !reqs[i].limit.givesPermits() {
-			l.outages.noteLocal(ctx, op, &reqs[i], res)
+	l.ask(ctx, &local, inLocal)
+	for i := range c.reqs {
+		req, res := &c.reqs[i], &c.results[i]
+		if res.site == inLocal && res.charged() && !req.limit.givesPermits() {
+			l.outages.noteLocal(ctx, c.operation, req, res)
 		}
-		err = cmp.Or(err, results[i].err)
+		err = cmp.Or(err, res.err)
 	}
-	if op.verb == script.Take && (err != nil || !allPass(reqs, results)) {
-		l.giveBack(ctx, op, reqs, results)
+	if c.verb == script.Take && (err != nil || !c.allPass()) {
+		l.giveBack(ctx, c)
 	}
 	return err
 }

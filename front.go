@@ -31,9 +31,8 @@ func (n *line) run() {
 			n.unlocked(n.giveBackTurns)
 			continue
 		}
-		if n.queue.Len() == 0 && n.turns.isEmpty() {
-			n.turns.stop()
-			n.remove(n)
+		if n.isEmpty() {
+			n.remove()
 			return
 		}
 
@@ -44,7 +43,7 @@ func (n *line) run() {
 		}
 		switch asking := n.queue.Len() > 0; {
 		case asking && !n.askAt.After(now) && !n.turns.held:
-			n.ask()
+			n.ask(context.Background())
 		case !next.After(now):
 			n.look()
 		case asking && n.askAt.Before(next):
@@ -90,7 +89,7 @@ func (n *line) plan(now time.Time) {
 		return
 	}
 	askAt := now.Add(n.untilWorthAsking(front))
-	if askAt.After(now) && (now.Sub(n.checkedAt) >= time.Second || n.last.res.answer.Blocked > n.last.res.answer.At) {
+	if askAt.After(now) && (now.Sub(n.checkedAt) >= time.Second || n.last.res.blocked()) {
 		n.checkedAt = now
 		for place, ahead := front.place.Next(), front.asked.Cost; place != nil; {
 			w := waiterAt(place)
@@ -123,7 +122,7 @@ func (n *line) untilWorthAsking(w *waiter) time.Duration {
 }
 
 // ask tries to get the front waiter admitted, with those behind it that the last answer leaves room for.
-func (n *line) ask() {
+func (n *line) ask(ctx context.Context) {
 	front := waiterAt(n.queue.Front())
 	n.askAt = time.Time{}
 	if front.all != nil {
@@ -137,7 +136,7 @@ func (n *line) ask() {
 	}
 	front.req = req
 	group := n.group()
-	op := operation{verb: script.Take, noPenalty: true}
+	op := operation{verb: script.Take, noPenalty: true, undo: ctx.Done() != nil}
 	req.cost = 0
 	for _, w := range group {
 		req.cost, op.least = req.cost+w.asked.Cost, max(op.least, w.asked.Cost)
@@ -148,7 +147,7 @@ func (n *line) ask() {
 		op.verb = script.Look
 	}
 
-	res, admitted := n.call(op, req)
+	res, admitted := n.call(ctx, op, req)
 	n.resize(admitted)
 	switch {
 	case res.err != nil:
@@ -165,11 +164,10 @@ func (n *line) ask() {
 }
 
 // call makes one trip, and reports whether the request passed.
-func (n *line) call(op operation, req request) (res result, passed bool) {
-	results, sent := make([]result, 1), time.Now()
+func (n *line) call(ctx context.Context, op operation, req request) (res result, passed bool) {
+	sent := time.Now()
 	n.changed = false
-	n.unlocked(func() { _ = n.limiter.run(context.Background(), op, []request{req}, results) }) // the result has the error
-	if res = results[0]; res.err != nil {
+	if n.unlocked(func() { res = n.limiter.runOne(ctx, op, req) }); res.err != nil {
 		return res, false
 	}
 	n.last, n.failed = answered{req, res, time.Now(), time.Since(sent)}, false
@@ -243,14 +241,14 @@ func (n *line) admit(group []*waiter, req request, res result) {
 		later -= w.asked.Cost
 		w.req, w.paid = req, res
 		if w.req.cost = w.asked.Cost; res.charged() {
-			w.paid.answer = res.answer.Before(w.asked.Cost, later)
+			w.paid.answer.Rewind(w.asked.Cost, later)
 		}
 		w.seen = w.paid
 		switch b, books := w.booker(); {
 		case books && (res.charged() || !n.turns.isEmpty()): // one that failed open still keeps its place
 			n.book(b, w)
 		case w.ended && res.charged():
-			n.limiter.giveBackLater(operation{}, []request{w.req}, []result{w.paid})
+			n.limiter.giveBackOne(operation{}, w.req, w.paid)
 		default:
 			w.end(nil)
 		}
@@ -269,7 +267,7 @@ func (n *line) look() {
 		if n.last.res.site == inLocal && !w.turn.IsZero() {
 			req.site = inLocal // that is where its turn is
 		}
-		res, _ = n.call(operation{verb: script.Look, fallback: noFallback}, req)
+		res, _ = n.call(context.Background(), look, req)
 	}
 	if n.turns.lookedAt = time.Now(); res.err == nil {
 		n.turns.held = n.turns.held && n.changed
@@ -284,11 +282,10 @@ func (n *line) look() {
 // askForEach tries the WaitAll calls at the front, and moves each that is refused to the line of the cause.
 func (n *line) askForEach() {
 	type attempt struct {
-		d       Decision
-		permit  *Permit
-		reqs    []request
-		results []result
-		err     error
+		call
+		d      Decision
+		permit *Permit
+		err    error
 	}
 	group := slices.DeleteFunc(n.group(), n.moveToSleepingLine)
 	attempts := make([]attempt, len(group))
@@ -297,7 +294,7 @@ func (n *line) askForEach() {
 		for i, w := range group {
 			a := &attempts[i]
 			callers.Go(func() {
-				a.permit, a.reqs, a.results, a.err = n.limiter.acquire(context.Background(), operation{noPenalty: true}, &a.d, w.all)
+				a.permit, a.call, a.err = n.limiter.acquire(context.Background(), operation{noPenalty: true}, &a.d, w.all)
 			})
 		}
 		callers.Wait()
@@ -309,7 +306,7 @@ func (n *line) askForEach() {
 			mayHaveRun := slices.ContainsFunc(a.results, func(r result) bool { return r.mayHaveRun })
 			n.fail(group[i:i+1], a.err, mayHaveRun, a.results != nil && a.results[w.chosen()].err != nil)
 		case a.d.Allowed:
-			if w.decision, w.permit = a.d, a.permit; w.ended {
+			if w.decision, w.permit = &a.d, a.permit; w.ended {
 				n.limiter.spawn(func() { n.limiter.undoAll(w) })
 			}
 			n.hear(w, a.reqs, a.results)
@@ -344,9 +341,9 @@ func (n *line) moveToCause(w *waiter, reqs []request, results []result) {
 		}
 	}
 	if reqs[cause].neverPasses() {
-		w.end(ErrSuspended)
-	} else if to := n.move(w, w.choices[cause]); to != nil {
-		to.hear(w, reqs, results)
+		w.end(reqs[cause].suspended())
+	} else {
+		n.move(w, w.choices[cause]).hear(w, reqs, results)
 	}
 }
 
@@ -354,7 +351,7 @@ func (n *line) moveToCause(w *waiter, reqs []request, results []result) {
 // passing an earlier waiter who sleeps there.
 func (n *line) moveToSleepingLine(w *waiter) (moved bool) {
 	for _, c := range w.choices {
-		other := n.find(c)
+		other := n.find(c.req.stateID(), c.asked)
 		if other == nil || other == n || other.queue.Len() == 0 {
 			continue
 		}
@@ -368,14 +365,17 @@ func (n *line) moveToSleepingLine(w *waiter) (moved bool) {
 }
 
 func (n *line) move(w *waiter, c choice) *line {
-	if n.find(c) == n {
+	if n.find(c.req.stateID(), c.asked) == n {
 		return n
 	}
 	n.dequeue(w)
 	w.asked, w.req = c.asked, c.req
-	to := n.join(w)
-	if to != nil && to.queue.Back() == w.place {
+	to, isNew := n.join(w)
+	if to.queue.Back() == w.place {
 		to.checkDeadline(w, to.units-w.asked.Cost)
+	}
+	if isNew {
+		to.start()
 	}
 	return to
 }

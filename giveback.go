@@ -9,46 +9,53 @@ import (
 
 // giveBack returns what was charged for a call that doesn't go through after all. It waits for that only
 // while ctx lasts. What it can't return stays charged, which never admits too much.
-func (l *Limiter) giveBack(ctx context.Context, op operation, reqs []request, results []result) {
-	if !slices.ContainsFunc(results, func(r result) bool { return r.charged() }) {
+func (l *Limiter) giveBack(ctx context.Context, c *call) {
+	if !slices.ContainsFunc(c.results, func(r result) bool { return r.charged() }) {
 		return
 	}
 	if l.shared == l.local {
 		ctx = context.Background() // memory answers at once
 	}
-	after := append([]result(nil), results...)
+	after := c.clone()
 	select {
-	case <-l.giveBackLater(op, append([]request(nil), reqs...), after):
-		for i := range results {
-			results[i].answer.At, results[i].answer.Report = after[i].answer.At, after[i].answer.Report
+	case <-l.giveBackLater(after):
+		for i, res := range after.results {
+			c.results[i].answer.At, c.results[i].answer.Report = res.answer.At, res.answer.Report
 		}
 	case <-ctx.Done():
 	}
-	for i := range results {
-		results[i].answer.Units = 0
+	for i := range c.results {
+		c.results[i].answer.Units = 0
 	}
 }
 
-// giveBackLater owns its slices until it closes the channel that it returns. By then the results show what
+// clone copies by append, since slices.Clone would move every caller's requests to the heap.
+func (c *call) clone() call {
+	return call{c.operation, append([]request(nil), c.reqs...), append([]result(nil), c.results...)}
+}
+
+func (l *Limiter) giveBackOne(op operation, req request, res result) {
+	l.giveBackLater(call{op, []request{req}, []result{res}})
+}
+
+// giveBackLater owns the call until it closes the channel that it returns. By then the results show what
 // the keys have left.
-func (l *Limiter) giveBackLater(op operation, reqs []request, results []result) <-chan struct{} {
+func (l *Limiter) giveBackLater(c call) <-chan struct{} {
 	done := make(chan struct{})
 	started := l.spawn(func() {
 		defer close(done)
-		for i, req := range reqs {
-			if !results[i].charged() {
-				continue
+		for i, req := range c.reqs {
+			var after result
+			res := &c.results[i]
+			if req.site = res.site; res.charged() && req.limit.givesPermits() {
+				after = l.runOne(context.Background(), operation{verb: script.Release, fallback: onlyShadows, permit: c.permit}, req)
+			} else if res.charged() {
+				paid := chargeOf(&req, res, res.answer.Units)
+				paid.hasTurn = paid.hasTurn || c.verb == script.Book
+				after = l.refund(context.Background(), req, &paid, paid.units)
 			}
-			var after [1]result
-			if req.site = results[i].site; req.limit.givesPermits() {
-				_ = l.run(context.Background(), operation{verb: script.Release, fallback: onlyShadows, permit: op.permit}, []request{req}, after[:])
-			} else {
-				c := chargeOf(&req, &results[i], results[i].answer.Units)
-				c.hasTurn = c.hasTurn || op.verb == script.Book
-				after[0] = l.refund(context.Background(), req, &c, c.units)
-			}
-			if after[0].answer.At != 0 {
-				results[i] = after[0]
+			if after.answer.At != 0 {
+				*res = after
 			}
 		}
 	})
@@ -59,14 +66,13 @@ func (l *Limiter) giveBackLater(op operation, reqs []request, results []result) 
 }
 
 // undoer returns what to do with the answers that come after a job's caller has left.
-func (l *Limiter) undoer(op operation, reqs []request, results []result, at site) func(*script.Op) {
-	orphans := append([]request(nil), reqs...)
-	late := make([]result, len(results))
-	for i := range results {
-		late[i].site = results[i].site
-	}
+func (l *Limiter) undoer(c *call, at site) func(*script.Op) {
+	late := c.clone()
 	return func(done *script.Op) {
-		collect(done, late, at)
-		l.giveBackLater(op, orphans, late)
+		for i := range late.results {
+			late.results[i].answer.Units = 0 // what other sites charged is the caller's to give back
+		}
+		late.collect(done, 0, at)
+		l.giveBackLater(late)
 	}
 }

@@ -19,7 +19,7 @@ func (l *Limiter) Peek(ctx context.Context, key string, limit Limit) (d Decision
 	reqs, err := l.named(ctx, new([2]request), key, &d.Limit, true)
 	results := resultRoom[:len(reqs)]
 	if err == nil {
-		err = l.run(ctx, operation{verb: script.Look, fallback: noFallback}, reqs, results)
+		err = l.run(ctx, &call{look, reqs, results})
 	}
 	if err != nil {
 		return d, err
@@ -86,7 +86,7 @@ func (l *Limiter) change(ctx context.Context, verb script.Verb, reqs []request, 
 	for i := range reqs {
 		reqs[i].site, reqs[i].args = inShared, args // a suspended limit has state too
 	}
-	return l.run(ctx, operation{verb: verb, fallback: noFallback}, reqs, make([]result, len(reqs)))
+	return l.run(ctx, &call{operation{verb: verb, fallback: noFallback}, reqs, make([]result, len(reqs))})
 }
 
 // Scan yields a [Limiter.Peek] of every key that has state under a limit, on every shard, and stops
@@ -128,7 +128,7 @@ func (l *Limiter) peekEach(ctx context.Context, tags []string, limit Limit, yiel
 		}
 		reqs[i].tag = tag
 	}
-	_ = l.run(ctx, operation{verb: script.Look, fallback: noFallback}, reqs, results) // each result has its error
+	_ = l.run(ctx, &call{look, reqs, results}) // each result has its error
 	for i, d := range decisions {
 		err := results[i].err
 		if err == nil {

@@ -17,9 +17,9 @@ const (
 	hotCalls = 8
 )
 
-// WithLease lets Allow, AllowN and an AllowAll of one key and limit pay for up to units of a hot key at once, and hand them out for up to
-// maxAge without asking Redis. Unused units then go back. It applies to [TokenBucket], [FixedWindow] and
-// [Quota] limits that have no penalty, and tracks up to [WithMaxKeys] keys.
+// WithLease lets Allow, AllowN and an AllowAll of one key and limit pay for up to units of a hot key at
+// once, and hand them out for up to maxAge without asking Redis. Unused units then go back. It applies to
+// [TokenBucket], [FixedWindow] and [Quota] limits that have no penalty, and tracks up to [WithMaxKeys] keys.
 //
 // It never admits more than the limit: a window's lease ends with the window, and a bucket counts leased
 // units as if they were all used at the lease's end. What is given up:
@@ -75,28 +75,21 @@ func newLeases(l *Limiter) *leases {
 	return s
 }
 
-func (s *leases) run(ctx context.Context, op operation, reqs []request, results []result) error {
-	if op == (operation{verb: script.Take}) && len(reqs) == 1 && canBeLeased(&reqs[0]) {
-		if served, err := s.serve(ctx, &reqs[0], &results[0]); served {
+func (s *leases) run(ctx context.Context, c *call) error {
+	if c.operation == (operation{verb: script.Take}) && len(c.reqs) == 1 && canBeLeased(&c.reqs[0]) {
+		if served, err := s.serve(ctx, c); served {
 			return err
 		}
 	}
-	err := s.next(ctx, op, reqs, results)
-	for i := range reqs {
+	err := s.limiter.runUnleased(ctx, c)
+	for i := range c.reqs {
 		// A lease must not outlast a reset, a block or a debt that this replica knows of.
-		a := &results[i].answer
-		if op.verb == script.Reset || op.verb == script.Block || a.Blocked > a.At || op.verb == script.Force && a.Report[0] >= reqs[i].limit.max {
-			s.states.Remove(reqs[i].stateID())
+		req, res := &c.reqs[i], &c.results[i]
+		if c.verb == script.Reset || c.verb == script.Block || res.blocked() || c.verb == script.Force && res.usesUp(req) {
+			s.states.Remove(req.stateID())
 		}
 	}
 	return err
-}
-
-func (s *leases) next(ctx context.Context, op operation, reqs []request, results []result) error {
-	if s.limiter.refusals != nil {
-		return s.limiter.refusals.run(ctx, op, reqs, results)
-	}
-	return s.limiter.decide(ctx, op, reqs, results)
 }
 
 // canBeLeased leaves out penalties, since other replicas' leases can cause a refusal within the limit.
@@ -107,8 +100,8 @@ func canBeLeased(req *request) bool {
 }
 
 // serve tries to decide a call by a lease. If it reports false, the call goes to Redis as usual.
-func (s *leases) serve(ctx context.Context, req *request, res *result) (served bool, err error) {
-	l, e, now := s.limiter, s.hottest.Load(), s.limiter.age()
+func (s *leases) serve(ctx context.Context, c *call) (served bool, err error) {
+	l, req, e, now := s.limiter, &c.reqs[0], s.hottest.Load(), s.limiter.age()
 	if e == nil || e.req.tag != req.tag || e.req.limit != req.limit {
 		var ok bool
 		if e, ok = s.states.Get(req.stateID(), now); !ok {
@@ -125,7 +118,7 @@ func (s *leases) serve(ctx context.Context, req *request, res *result) (served b
 		e.since, e.calls, e.demand = now, 0, 0
 	}
 	e.calls, e.demand = e.calls+1, min(e.demand+req.cost, mostUnits)
-	served = e.handOut(req.cost, res, now)
+	served = e.handOut(c, now)
 	units := min(l.leaseUnits, e.demand, req.limit.max/leaseShare)
 	buy := !served && !e.buying && !e.dropped && e.calls >= hotCalls && units >= 2*req.cost && now >= e.notBefore
 	e.buying = e.buying || buy
@@ -133,28 +126,30 @@ func (s *leases) serve(ctx context.Context, req *request, res *result) (served b
 	if !buy {
 		return served, nil
 	}
-	return s.buy(ctx, e, req, res, units, now)
+	return s.buy(ctx, e, c, units, now)
 }
 
-func (e *lease) handOut(cost int64, res *result, now time.Duration) bool {
+func (e *lease) handOut(c *call, now time.Duration) bool {
+	cost, res := c.reqs[0].cost, &c.results[0]
 	if e.left < cost || now >= e.expires {
 		return false
 	}
 	e.left -= cost
-	*res = result{answer: e.grant.Before(cost, e.left), age: max(now-e.bought, 0)}
+	*res = result{answer: e.grant, age: max(now-e.bought, 0)}
+	res.answer.Rewind(cost, e.left)
 	return true
 }
 
-// buy pays for units, all or none, and serves req from them. If Redis fails, req's failure mode decides.
-func (s *leases) buy(ctx context.Context, e *lease, req *request, res *result, units int64, asked time.Duration) (served bool, err error) {
-	l, algorithm := s.limiter, req.limit.algorithm.(leaser)
+// buy pays for units, all or none, and serves a call from them. If Redis fails, the call's failure mode decides.
+func (s *leases) buy(ctx context.Context, e *lease, c *call, units int64, asked time.Duration) (served bool, err error) {
+	l, algorithm := s.limiter, e.req.limit.algorithm.(leaser)
 	s.end(e)
-	op, purchase, bought := operation{noPenalty: true, undo: true, fallback: noFallback}, e.req, make([]result, 1)
+	op, purchase := operation{noPenalty: true, undo: true, fallback: noFallback}, e.req
 	purchase.cost = units
-	op.verb, purchase.args = algorithm.leaseFor(req.limit.spec, l.leaseAge)
-	err = s.next(ctx, op, []request{purchase}, bought)
+	op.verb, purchase.args = algorithm.leaseFor(purchase.limit.spec, l.leaseAge)
+	err = l.runUnleased(ctx, &call{op, []request{purchase}, c.results})
 
-	now, grant := l.age(), bought[0].answer
+	now, grant := l.age(), c.results[0].answer
 	s.states.Extend(e.req.stateID(), now+2*l.leaseAge)
 	e.mu.Lock()
 	e.buying = false
@@ -169,17 +164,14 @@ func (s *leases) buy(ctx context.Context, e *lease, req *request, res *result, u
 		}
 		e.timer = time.AfterFunc(e.expires-now, func() { s.end(e) })
 	}
-	if served = e.handOut(req.cost, res, now); !served {
+	if served = e.handOut(c, now); !served {
 		e.notBefore = now + l.leaseAge
 	}
 	e.mu.Unlock()
 	if err == nil {
 		return served, nil
 	}
-	// Another trip could take the call past its timeout.
-	err = l.conclude(ctx, operation{verb: script.Take}, []request{*req}, bought)
-	*res = bought[0]
-	return true, err
+	return true, l.conclude(ctx, c) // another trip could take the call past its timeout
 }
 
 // end gives back what is left.
@@ -192,7 +184,7 @@ func (s *leases) end(e *lease) {
 	if e.left > 0 {
 		unused := result{answer: e.grant}
 		unused.answer.Units, e.left = e.left, 0
-		s.limiter.giveBackLater(operation{}, []request{e.req}, []result{unused})
+		s.limiter.giveBackOne(operation{}, e.req, unused)
 	}
 }
 

@@ -67,7 +67,7 @@ type waiter struct {
 
 	all      []Request // WaitAll's
 	choices  []choice
-	decision Decision
+	decision *Decision
 	permit   *Permit
 }
 
@@ -90,14 +90,19 @@ func (s *lines) wait(w *waiter) error {
 	w.arrival = s.arrivals
 	if w.all != nil {
 		// Nothing has refused it yet, so it joins a line that there is, or else that of a limit which can refuse.
-		i := slices.IndexFunc(w.choices, func(c choice) bool { return s.find(c) != nil })
+		i := slices.IndexFunc(w.choices, func(c choice) bool { return s.find(c.req.stateID(), c.asked) != nil })
 		if i < 0 {
 			i = max(slices.IndexFunc(w.choices, func(c choice) bool { return c.req.canRefuse() }), 0)
 		}
 		w.asked, w.req = w.choices[i].asked, w.choices[i].req
 	}
-	if n := s.join(w); n != nil {
-		n.checkDeadline(w, n.units-w.asked.Cost)
+	n, isNew := s.join(w)
+	if n.checkDeadline(w, n.units-w.asked.Cost); isNew {
+		// Most waiters find room, so the first makes its own call and may spare the line a goroutine.
+		if !w.ended && w.all == nil {
+			n.ask(w.ctx)
+		}
+		n.start()
 	}
 	s.mu.Unlock()
 
@@ -116,33 +121,42 @@ func (s *lines) wait(w *waiter) error {
 	return w.err
 }
 
-func (s *lines) find(c choice) *line {
-	for _, n := range s.byState[c.req.stateID()] {
-		if n.max == c.asked.Limit.max {
+func (s *lines) find(id stateID, asked Request) *line {
+	for _, n := range s.byState[id] {
+		if n.max == asked.Limit.max {
 			return n
 		}
 	}
 	return nil
 }
 
-// join puts w in the line of its request, by its time of arrival. It returns nil if the limiter is closed.
-func (s *lines) join(w *waiter) *line {
-	n := s.find(choice{w.asked, w.req})
-	if n == nil {
-		n = &line{lines: s, id: w.req.stateID(), max: w.asked.Limit.max, wakeUp: make(chan struct{}, 1), mostAsked: 1}
-		if !s.limiter.spawn(n.run) {
-			w.end(ErrClosed)
-			return nil
-		}
+// join puts w in the line of its request, by its time of arrival. A new line has yet to be started.
+func (s *lines) join(w *waiter) (n *line, isNew bool) {
+	id := w.req.stateID()
+	if n = s.find(id, w.asked); n == nil {
+		n, isNew = &line{lines: s, id: id, max: w.asked.Limit.max, mostAsked: 1}, true
 		if s.byState == nil {
 			s.byState = map[stateID][]*line{}
+			s.inUse.Store(true)
 		}
-		s.byState[n.id] = append(s.byState[n.id], n)
-		s.inUse.Store(true)
+		s.byState[id] = append(s.byState[id], n)
 	}
 	n.enqueue(w)
-	return n
+	return n, isNew
 }
+
+// start gives a new line its goroutine, if anybody is still in it.
+func (n *line) start() {
+	if !n.isEmpty() {
+		if n.wakeUp = make(chan struct{}, 1); n.limiter.spawn(n.run) {
+			return
+		}
+		n.endAll(ErrClosed)
+	}
+	n.remove()
+}
+
+func (n *line) isEmpty() bool { return n.queue.Len() == 0 && n.turns.isEmpty() }
 
 func (n *line) enqueue(w *waiter) {
 	w.line, n.units = n, n.units+w.asked.Cost
@@ -198,26 +212,28 @@ func (w *waiter) end(err error) {
 }
 
 // remove takes an empty line out of use. The last one takes the map with it, which would never shrink.
-func (s *lines) remove(n *line) {
-	if s.byState[n.id] = slices.DeleteFunc(s.byState[n.id], func(other *line) bool { return other == n }); len(s.byState[n.id]) == 0 {
-		delete(s.byState, n.id)
+func (n *line) remove() {
+	if n.turns.timer != nil {
+		n.turns.timer.Stop()
 	}
-	if len(s.byState) == 0 {
-		s.byState = nil
-		s.inUse.Store(false)
+	if others := n.byState[n.id]; len(others) > 1 {
+		n.byState[n.id] = slices.DeleteFunc(others, func(other *line) bool { return other == n })
+	} else if delete(n.byState, n.id); len(n.byState) == 0 {
+		n.byState = nil
+		n.inUse.Store(false)
 	}
 }
 
 // noteChange has the lines of some keys look again, after this replica has changed them.
-func (s *lines) noteChange(verb script.Verb, reqs []request) {
+func (s *lines) noteChange(c *call) {
 	if !s.inUse.Load() {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for i := range reqs {
-		for _, n := range s.byState[reqs[i].stateID()] {
-			n.changed, n.turns.held = true, n.turns.held || verb == script.Block
+	for i := range c.reqs {
+		for _, n := range s.byState[c.reqs[i].stateID()] {
+			n.changed, n.turns.held = true, n.turns.held || c.verb == script.Block
 			n.wake()
 		}
 	}

@@ -59,13 +59,13 @@ func newOutages(l *Limiter) *outages {
 }
 
 // noteAnswer takes in what Redis said of a key.
-func (o *outages) noteAnswer(op operation, req *request, res *result) {
+func (o *outages) noteAnswer(verb script.Verb, req *request, res *result) {
 	a, l := res.answer, o.limiter
-	if op.verb == script.Reset {
+	if verb == script.Reset {
 		o.accounts.Remove(req.stateID())
-		l.ask(context.Background(), op, []request{*req}, []result{{site: inLocal}}, inLocal)
+		o.askLocally(verb, *req)
 	}
-	if op.verb == script.Reset || a.Fits && a.Blocked <= a.At && a.Report[0] < req.limit.max {
+	if verb == script.Reset || a.Fits && !res.blocked() && !res.usesUp(req) {
 		if o.refused.InUse() {
 			o.refused.Remove(req.stateID())
 		}
@@ -76,6 +76,12 @@ func (o *outages) noteAnswer(op operation, req *request, res *result) {
 	d.readAnswer(req, &result{answer: a}, req.cost)
 	kept, now := req.detached(), l.age()
 	o.refused.Put(kept.stateID(), lastRefusal{a, req.cost, now}, now+max(d.RetryAfter, d.RefillAfter))
+}
+
+func (o *outages) askLocally(verb script.Verb, req request) script.Answer {
+	c := call{operation{verb: verb}, []request{req}, []result{{site: inLocal}}}
+	o.limiter.ask(context.Background(), &c, inLocal)
+	return c.results[0].answer
 }
 
 // recall reports whether Redis's last answer still refuses a request, and if so makes it the result.
@@ -164,7 +170,7 @@ func (o *outages) payIfBack(accounts []*account) bool {
 	for i, a := range accounts {
 		reqs[i] = a.req
 	}
-	_ = l.run(l.open, operation{verb: script.Look, fallback: noFallback}, reqs, results) // each result has its error
+	_ = l.run(l.open, &call{look, reqs, results}) // each result has its error
 
 	var payers sync.WaitGroup
 	var progress atomic.Bool
@@ -179,7 +185,7 @@ func (o *outages) payIfBack(accounts []*account) bool {
 
 // pay brings Redis up to date with an account, and reports whether that is done with.
 func (o *outages) pay(ctx context.Context, a *account) (done bool) {
-	l, req, res := o.limiter, a.req, []result{{site: inLocal}}
+	l, req, res := o.limiter, a.req, result{}
 	o.mu.Lock()
 	if _, unpaid := o.unpaid[a]; !unpaid || a.paying { // the key may have been reset meanwhile
 		o.mu.Unlock()
@@ -192,20 +198,20 @@ func (o *outages) pay(ctx context.Context, a *account) (done bool) {
 
 	paid := before.paid
 	if before.balance < 0 {
-		res[0] = l.refund(ctx, req, &paid, min(-before.balance, paid.units))
+		res = l.refund(ctx, req, &paid, min(-before.balance, paid.units))
 	} else if l.age() < before.ends {
 		// The oldest units stop counting first, so the local count says how many of these still do.
-		l.ask(ctx, operation{verb: script.Look}, []request{req}, res, inLocal)
-		used := req.limit.algorithm.explain(req.specAt(inLocal), res[0].answer.At, res[0].answer.Report, 0).used
+		local := o.askLocally(script.Look, req)
+		used := req.limit.algorithm.explain(req.specAt(inLocal), local.At, local.Report, 0).used
 		if req.cost = min(before.balance, used-before.doubtful); req.cost > 0 {
-			_ = l.run(ctx, operation{verb: script.Force, fallback: noFallback}, []request{req}, res)
-			paid = chargeOf(&req, &res[0], res[0].answer.Units)
+			res = l.runOne(ctx, operation{verb: script.Force, fallback: noFallback}, req)
+			paid = chargeOf(&req, &res, res.answer.Units)
 		}
 	}
 
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if done = res[0].err == nil || res[0].mayHaveRun; done {
+	if done = res.err == nil || res.mayHaveRun; done {
 		a.paid = paid
 	} else {
 		a.balance, a.doubtful = a.balance+before.balance, a.doubtful+before.doubtful

@@ -32,7 +32,7 @@ func (l *Limiter) Acquire(ctx context.Context, key string, limit Limit) (permit 
 		d.Key, d.Limit = key, limit
 		return nil, d, invalid("limit %q: Acquire takes a Concurrency limit; call Allow, or AcquireAll for both kinds", limit.name)
 	}
-	if permit, _, _, err = l.acquire(ctx, operation{}, &d, []Request{{Key: key, Limit: limit}}); len(d.Parts) == 1 {
+	if permit, _, err = l.acquire(ctx, operation{}, &d, []Request{{Key: key, Limit: limit}}); len(d.Parts) == 1 {
 		d = d.Parts[0]
 	}
 	return permit, d, err
@@ -42,36 +42,36 @@ func (l *Limiter) Acquire(ctx context.Context, key string, limit Limit) (permit 
 // the Concurrency limits; where there are none it is nil.
 func (l *Limiter) AcquireAll(ctx context.Context, reqs ...Request) (permit *Permit, d Decision, err error) {
 	defer l.observe(ctx, "acquire", l.started(), &d, &err)
-	permit, _, _, err = l.acquire(ctx, operation{}, &d, reqs)
+	permit, _, err = l.acquire(ctx, operation{}, &d, reqs)
 	return permit, d, err
 }
 
 // acquire is takeAll for requests that may need a permit.
-func (l *Limiter) acquire(ctx context.Context, op operation, d *Decision, asked []Request) (*Permit, []request, []result, error) {
+func (l *Limiter) acquire(ctx context.Context, op operation, d *Decision, asked []Request) (*Permit, call, error) {
 	op.verb = script.Take
 	first := slices.IndexFunc(asked, func(r Request) bool { return r.Limit.givesPermits() })
 	if first >= 0 {
 		op.permit, op.undo = 1+rand.Int64N(1<<53-1), true
 	}
 	renewed := time.Now()
-	reqs, results, err := l.takeAll(ctx, op, d, asked, nil, nil)
+	c, err := l.takeAll(ctx, call{operation: op}, d, asked)
 	if err != nil || !d.Allowed || first < 0 {
-		return nil, reqs, results, err
+		return nil, c, err
 	}
 	p := &Permit{limiter: l, id: op.permit, named: Decision{Key: asked[first].Key, Limit: asked[first].Limit}, lost: make(chan struct{})}
-	if err := p.hold(ctx, reqs, results, renewed); err != nil {
-		l.giveBack(ctx, op, reqs, results)
+	if err := p.hold(ctx, &c, renewed); err != nil {
+		l.giveBack(ctx, &c)
 		*d = Decision{Key: d.Key, Limit: d.Limit}
-		return nil, reqs, results, err
+		return nil, c, err
 	}
-	return p, reqs, results, nil
+	return p, c, nil
 }
 
 // hold starts to renew the places that a call was given when it left at some time.
-func (p *Permit) hold(ctx context.Context, reqs []request, results []result, renewed time.Time) error {
+func (p *Permit) hold(ctx context.Context, c *call, renewed time.Time) error {
 	l := p.limiter
-	for i, req := range reqs {
-		if req.site = results[i].site; req.limit.givesPermits() && results[i].charged() {
+	for i, req := range c.reqs {
+		if req.site = c.results[i].site; req.limit.givesPermits() && c.results[i].charged() {
 			p.reqs = append(p.reqs, req)
 		}
 	}
@@ -139,7 +139,7 @@ func (p *Permit) renew(ctx context.Context, expires time.Time) (kept, gone bool)
 
 func (p *Permit) run(ctx context.Context, verb script.Verb) ([]result, error) {
 	results := make([]result, len(p.reqs))
-	return results, p.limiter.run(ctx, operation{verb: verb, fallback: onlyShadows, permit: p.id}, p.reqs, results)
+	return results, p.limiter.run(ctx, &call{operation{verb: verb, fallback: onlyShadows, permit: p.id}, p.reqs, results})
 }
 
 // Release gives the permit back. It goes through a cancelled context and a full queue, and is safe to
@@ -149,17 +149,17 @@ func (p *Permit) Release(ctx context.Context) (err error) {
 		return nil
 	}
 	defer p.limiter.observe(ctx, "release", p.limiter.started(), &p.named, &err)
-	p.stop()
-	<-p.lost
-	return p.limiter.despiteCancel(ctx, p.release)
+	return p.release(ctx)
 }
 
 func (p *Permit) release(ctx context.Context) error {
 	p.stop()
 	<-p.lost
-	_, err := p.run(ctx, script.Release)
-	p.released.Store(err == nil)
-	return err
+	return p.limiter.despiteCancel(ctx, func(ctx context.Context) error {
+		_, err := p.run(ctx, script.Release)
+		p.released.Store(err == nil)
+		return err
+	})
 }
 
 // Lost is closed before Redis could give the permit to another: when it can't be renewed in time, and on

@@ -37,9 +37,7 @@ type refusals struct {
 
 // A refusal is a refused call, and its results.
 type refusal struct {
-	verb     script.Verb
-	reqs     []request
-	results  []result
+	call
 	changes  uint64        // to its states, before it left
 	answered time.Duration // the limiter's age
 }
@@ -51,37 +49,37 @@ func newRefusals(l *Limiter) *refusals {
 	return &refusals{limiter: l, calls: cache.New[uint64, *refusal](l.maxKeys, l.age, nil), seed: maphash.MakeSeed()}
 }
 
-func (r *refusals) run(ctx context.Context, op operation, reqs []request, results []result) error {
-	l := r.limiter
+func (r *refusals) run(ctx context.Context, c *call) error {
+	l, op, reqs, results := r.limiter, &c.operation, c.reqs, c.results
 	if op.verb.Frees() || op.verb == script.Block || op.verb == script.Force {
 		// Counting before and after catches the refusals that are on their way meanwhile.
 		r.count(reqs, 1)
 		defer r.count(reqs, 1)
 	}
 	if !op.verb.MayRefuse() || op.noPenalty || op.permit != 0 {
-		return l.decide(ctx, op, reqs, results)
+		return l.decide(ctx, *c)
 	}
 
 	id, changes := r.count(reqs, 0)
 	asked := l.age()
-	if known, ok := r.calls.Get(id, asked); ok && known.changes == changes && known.isFor(op.verb, reqs) {
+	if known, ok := r.calls.Get(id, asked); ok && known.changes == changes && known.isFor(c) {
 		for i := range copy(results, known.results) {
 			results[i].age = max(asked-known.answered, 0)
 		}
 		return nil
 	}
-	if err := l.decide(ctx, op, reqs, results); err != nil || allPass(reqs, results) {
+	if err := l.decide(ctx, *c); err != nil || c.allPass() {
 		return err
 	}
 
 	var wait time.Duration
-	known := &refusal{op.verb, make([]request, len(reqs)), make([]result, len(reqs)), changes, l.age()}
+	known := &refusal{c.clone(), changes, l.age()}
 	for i := range reqs {
 		var d Decision
 		if l.explain(&d, &reqs[i], &results[i], op.needed(&reqs[i])); d.Degraded {
 			return nil
 		}
-		known.reqs[i], known.results[i], wait = reqs[i].detached(), results[i], max(wait, d.RetryAfter)
+		known.reqs[i], wait = reqs[i].detached(), max(wait, d.RetryAfter)
 	}
 	// The wait is counted from before the call left, so that it ends no later than in Redis.
 	r.calls.Put(id, known, asked+min(wait, l.refusalAge))
@@ -101,8 +99,8 @@ func (r *refusals) count(reqs []request, add uint64) (id, changes uint64) {
 	return id, changes
 }
 
-func (r *refusal) isFor(verb script.Verb, reqs []request) bool {
-	return r.verb == verb && slices.EqualFunc(r.reqs, reqs, func(a, b request) bool {
+func (r *refusal) isFor(c *call) bool {
+	return r.verb == c.verb && slices.EqualFunc(r.reqs, c.reqs, func(a, b request) bool {
 		return a.tag == b.tag && a.cost == b.cost && a.limit == b.limit
 	})
 }

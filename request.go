@@ -143,6 +143,11 @@ func (r request) detached() request {
 
 func (r *result) charged() bool { return r.answer.Units > 0 }
 
+func (r *result) blocked() bool { return r.answer.Blocked > r.answer.At }
+
+// usesUp reports whether the key has no room left under the request's limit.
+func (r *result) usesUp(req *request) bool { return r.answer.Report[0] >= req.limit.max }
+
 // fits reports whether the request alone would pass.
 func fits(req *request, res *result) bool {
 	if res.site.hasState() {
@@ -153,12 +158,3 @@ func fits(req *request, res *result) bool {
 
 // passes reports whether the request lets its call through.
 func passes(req *request, res *result) bool { return req.limit.shadow || fits(req, res) }
-
-func allPass(reqs []request, results []result) bool {
-	for i := range reqs {
-		if !passes(&reqs[i], &results[i]) {
-			return false
-		}
-	}
-	return true
-}

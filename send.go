@@ -3,49 +3,52 @@ package redislimit
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/redislimit/redislimit/internal/engine/batch"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
-// ask runs op on the requests that are at one site, and gives each its answer or its error.
-func (l *Limiter) ask(ctx context.Context, op operation, reqs []request, results []result, at site) {
-	if !op.separate || len(reqs) == 1 {
-		l.finish(ctx, op, reqs, results, at, l.start(ctx, op, reqs, results, at, 0))
+// ask runs a call's requests that are at one site, and gives each its answer or its error.
+func (l *Limiter) ask(ctx context.Context, c *call, at site) {
+	if !c.separate || len(c.reqs) == 1 {
+		l.finish(ctx, c, at, l.start(ctx, c, at, 0))
 		return
 	}
-	jobs := make([]*batch.Job, len(reqs))
-	for i := range reqs {
-		jobs[i] = l.start(ctx, op, reqs[i:i+1], results[i:i+1], at, 0)
+	jobs := make([]*batch.Job, len(c.reqs))
+	for i := range jobs {
+		jobs[i] = l.start(ctx, c.only(i), at, 0)
 	}
 	for i, job := range jobs {
-		l.finish(ctx, op, reqs[i:i+1], results[i:i+1], at, job)
+		l.finish(ctx, c.only(i), at, job)
 	}
 }
 
+func (c *call) only(i int) *call { return &call{c.operation, c.reqs[i : i+1], c.results[i : i+1]} }
+
 // start sends the requests at one site as one job. It returns nil if there are none.
-func (l *Limiter) start(ctx context.Context, op operation, reqs []request, results []result, at site, serverTime int64) *batch.Job {
+func (l *Limiter) start(ctx context.Context, c *call, at site, serverTime int64) *batch.Job {
 	var job *batch.Job
-	for i := range reqs {
-		if results[i].site != at {
+	for i := range c.reqs {
+		if c.results[i].site != at {
 			continue
 		}
 		if job == nil {
-			job = l.jobs.Get(ctx, op.verb)
-			job.Args, job.Work = append(job.Args, reqs[i].args...), 0
+			job = l.jobs.Get(ctx, c.verb)
+			job.Args = append(job.Args, c.reqs[i].args...)
 		}
-		l.describe(&job.Op, op, &reqs[i], at, serverTime)
+		l.describe(&job.Op, &c.operation, &c.reqs[i], at, serverTime)
 	}
 	if job == nil {
 		return nil
 	}
 
-	if op.permit != 0 {
-		job.Args = append(job.Args, op.permit)
+	if c.permit != 0 {
+		job.Args = append(job.Args, c.permit)
 	}
-	job.Urgent = op.fallback == onlyShadows || op.verb == script.Force
-	if op.undo {
-		job.Orphaned = l.undoer(op, reqs, results, at)
+	job.Urgent = c.fallback == onlyShadows || c.verb == script.Force
+	if c.undo {
+		job.Orphaned = l.undoer(c, at)
 	}
 	if at == inLocal {
 		l.local.Start(job)
@@ -56,11 +59,12 @@ func (l *Limiter) start(ctx context.Context, op operation, reqs []request, resul
 }
 
 // describe adds a request to an operation, in the script's terms.
-func (l *Limiter) describe(to *script.Op, op operation, req *request, at site, serverTime int64) {
+func (l *Limiter) describe(to *script.Op, op *operation, req *request, at site, serverTime int64) {
 	limit, spec := &req.limit, req.specAt(at)
-	to.Parts = append(to.Parts, script.Part{Tag: req.tag, Cost: min(req.cost, mostUnits+1), Soft: limit.shadow})
-	rule := &to.Parts[len(to.Parts)-1].Rule
-	*rule = limit.algorithm.rule(spec)
+	to.Parts = slices.Grow(to.Parts, 1)[:len(to.Parts)+1] // its answer needn't be cleared
+	part := &to.Parts[len(to.Parts)-1]
+	rule := &part.Rule
+	part.Tag, part.Cost, part.Soft, *rule = req.tag, min(req.cost, mostUnits+1), limit.shadow, limit.algorithm.rule(spec)
 	rule.State.Name, rule.State.Shadow, rule.Max = limit.name, limit.shadow, spec.max
 	if at == inLocal && op.needed(req) <= limit.max {
 		rule.Max = max(rule.Max, op.needed(req)) // a cost above the share fits just when nothing counts
@@ -77,38 +81,37 @@ func (l *Limiter) describe(to *script.Op, op operation, req *request, at site, s
 }
 
 // finish waits for a job, and sends it again if it carried the wrong calendar period.
-func (l *Limiter) finish(ctx context.Context, op operation, reqs []request, results []result, at site, job *batch.Job) {
+func (l *Limiter) finish(ctx context.Context, c *call, at site, job *batch.Job) {
 	// The second try is by Redis's own time, and misses only if the period ends just then.
 	const mostTries = 4
 	for try := 1; job != nil; try++ {
-		if err := job.Wait(); err != nil {
-			for i := range results {
-				if res := &results[i]; res.site == at {
-					res.answer, res.err = script.Answer{}, asOutage(ctx, err)
-					res.mayHaveRun = res.mayHaveRun || job.MayHaveRun() && op.verb != script.Check
-				}
+		var serverTime int64
+		mayHaveRun, err := l.jobs.Wait(job, func(done *script.Op, place int64) { serverTime = c.collect(done, place, at) })
+		for i := 0; err != nil && i < len(c.results); i++ {
+			if res := &c.results[i]; res.site == at {
+				res.answer, res.err = script.Answer{}, asOutage(ctx, err)
+				res.mayHaveRun = res.mayHaveRun || mayHaveRun && c.verb != script.Check
 			}
-			return
 		}
-		serverTime := collect(&job.Op, results, at)
-		l.jobs.Put(job)
 		if serverTime == 0 || try == mostTries {
 			return
 		}
-		job = l.start(ctx, op, reqs, results, at, serverTime)
+		job = l.start(ctx, c, at, serverTime)
 	}
 }
 
 // collect copies an operation's answers to the results. If it had the wrong period, it returns Redis's time.
-func collect(done *script.Op, results []result, at site) (serverTime int64) {
+func (c *call) collect(done *script.Op, place int64, at site) (serverTime int64) {
 	parts := done.Parts
-	for i := range results {
-		res := &results[i]
+	for i := range c.results {
+		res := &c.results[i]
 		if res.site != at {
 			continue
 		}
 		part := &parts[0]
-		res.answer, res.err, parts = part.Answer, nil, parts[1:]
+		if res.answer, res.err, parts = part.Answer, nil, parts[1:]; done.Repeats > 0 {
+			res.answer.Narrow(part.Cost, place)
+		}
 		switch {
 		case part.Err == nil:
 		case errors.Is(part.Err, script.ErrWrongPeriod):

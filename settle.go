@@ -74,7 +74,7 @@ func (d *Decision) settle(ctx context.Context, cost int64) error {
 	if ledger.cost != cost && d.receipt.site.hasState() {
 		var req request
 		l.prepare(&req, d.Key, &d.Limit, 0)
-		req.site = d.receipt.site
+		req.site, req.limit.outdated = d.receipt.site, true
 		res := l.correct(ctx, req, ledger, cost)
 		if res.err != nil {
 			return res.err
@@ -105,7 +105,7 @@ func (l *Limiter) correct(ctx context.Context, req request, ledger *ledger, cost
 		if req.site == inLocal { // Redis may be back
 			op.fallback, req.site = byFailureMode, inShared
 		}
-		res = l.runCorrection(ctx, op, req)
+		res = l.runOne(ctx, op, req)
 		counted := res.answer.Units // less than the cost where a debt saturates
 		ledger.charges = append(ledger.charges, chargeOf(&req, &res, counted))
 		if (res.err == nil || res.mayHaveRun) && counted < req.cost {
@@ -119,7 +119,7 @@ func (l *Limiter) correct(ctx context.Context, req request, ledger *ledger, cost
 		res, standing = l.refund(ctx, req, &ledger.charges[i], units), standing-units
 	}
 	if res.err == nil && res.site == inShared && res.answer.At == 0 { // nothing went back, but the numbers are wanted
-		res = l.runCorrection(ctx, operation{verb: script.Look, fallback: onlyShadows}, req)
+		res = l.runOne(ctx, operation{verb: script.Look, fallback: onlyShadows}, req)
 	}
 	return res
 }
@@ -130,9 +130,9 @@ func (l *Limiter) refund(ctx context.Context, req request, c *charge, units int6
 		if c.returned == nil {
 			c.returned = new(atomic.Int64)
 		}
-		req.site = c.site
+		req.site, req.limit.outdated = c.site, true
 		req.cost, req.args = units, a.refundArgs(req.specAt(req.site), *c, c.returned.Add(units)-units)
-		res = l.runCorrection(ctx, operation{verb: script.Refund, fallback: onlyShadows, doubtful: c.doubtful}, req)
+		res = l.runOne(ctx, operation{verb: script.Refund, fallback: onlyShadows, doubtful: c.doubtful}, req)
 		if !res.charged() && !res.mayHaveRun {
 			c.returned.Add(-units)
 		}
@@ -142,11 +142,4 @@ func (l *Limiter) refund(ctx context.Context, req request, c *charge, units int6
 	}
 	res.answer.Units = 0
 	return res
-}
-
-func (l *Limiter) runCorrection(ctx context.Context, op operation, req request) result {
-	var results [1]result
-	req.limit.outdated = true
-	_ = l.run(ctx, op, []request{req}, results[:]) // the result has the error
-	return results[0]
 }

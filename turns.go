@@ -54,12 +54,6 @@ func (t *turns) endAll(err error) {
 	}
 }
 
-func (t *turns) stop() {
-	if t.timer != nil {
-		t.timer.Stop()
-	}
-}
-
 // untilTurn is when a waiter's turn would be by the last answer, if it brought the booking to a total.
 func (n *line) untilTurn(w *waiter, total int64) time.Duration {
 	b, _ := w.booker()

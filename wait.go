@@ -57,10 +57,12 @@ func (l *Limiter) validateWait(ctx context.Context, req *request, d *Decision, c
 	err := cmp.Or(l.validate(ctx, req, d.Key, &d.Limit, cost), req.checkRate("Wait"), req.checkSize())
 	if err == nil && req.neverPasses() {
 		d.RetryAfter = req.limit.per
-		return fmt.Errorf("%w: limit %q", ErrSuspended, req.limit.name)
+		return req.suspended()
 	}
 	return err
 }
+
+func (r *request) suspended() error { return fmt.Errorf("%w: limit %q", ErrSuspended, r.limit.name) }
 
 func (r *request) canRefuse() bool { return !r.limit.shadow && (!r.limit.isUnlimited() || r.banned()) }
 
@@ -72,7 +74,7 @@ func (r *request) neverPasses() bool { return r.limit.isSuspended() && !r.limit.
 func (l *Limiter) WaitAll(ctx context.Context, reqs ...Request) (permit *Permit, d Decision, err error) {
 	defer l.observe(ctx, "wait_all", l.started(), &d, &err)
 	var placeOf [MaxRequests]uint8
-	merged, err := l.validateAll(ctx, operation{permit: 1}, &d, reqs, nil, &placeOf)
+	merged, err := l.validateAll(ctx, &d, reqs, nil, &placeOf, true)
 	if err != nil {
 		return nil, d, err
 	}
@@ -83,7 +85,7 @@ func (l *Limiter) WaitAll(ctx context.Context, reqs ...Request) (permit *Permit,
 		return nil, d, err
 	}
 	if i := slices.IndexFunc(merged, func(r request) bool { return r.neverPasses() }); i >= 0 {
-		return nil, d, fmt.Errorf("%w: limit %q", ErrSuspended, merged[i].limit.name)
+		return nil, d, merged[i].suspended()
 	}
 
 	w := &waiter{ctx: ctx, all: slices.Clone(reqs), choices: make([]choice, len(merged))}
@@ -107,7 +109,7 @@ func (l *Limiter) WaitAll(ctx context.Context, reqs ...Request) (permit *Permit,
 		w.decision.Parts[i].Delay = 0
 	}
 	w.decision.Delay = 0
-	return w.permit, w.decision, nil
+	return w.permit, *w.decision, nil
 }
 
 // undoAll gives back what a WaitAll was admitted with, when its caller has left.

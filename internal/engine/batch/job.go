@@ -25,6 +25,8 @@ type Job struct {
 	done     chan error
 	sent     bool
 	failedAt time.Duration // when its node failed it, or 0
+	merge    *merge        // the one that it has joined, or is the job of
+	place    int64         // among the merge's callers
 
 	watchesLater bool // Wait ignores the context until it gets a reminder
 	owedReminder bool // under the queue's lock
@@ -50,14 +52,31 @@ func (p *Pool) Get(ctx context.Context, verb script.Verb) *Job {
 		job = &Job{done: make(chan error, 2)} // for a reminder and the end
 		job.Gate = job
 	}
-	job.ctx, job.Verb, job.Parts, job.Args = ctx, verb, job.Parts[:0], job.Args[:0]
+	job.ctx, job.Verb, job.Parts, job.Args, job.Work = ctx, verb, job.Parts[:0], job.Args[:0], 0
 	job.state.Store(waiting)
 	return job
 }
 
-// Put recycles a job. Its Wait must have returned nil: a trip may still be using one that failed.
-func (p *Pool) Put(job *Job) {
-	job.ctx, job.Orphaned, job.Urgent, job.Alone, job.watchesLater = nil, nil, false, false, false
+// Wait waits for a job, and calls read with the answers unless there is an error. The job is recycled, so
+// they last only until read returns. If they are for several callers, place says which one this is.
+func (p *Pool) Wait(job *Job, read func(done *script.Op, place int64)) (mayHaveRun bool, err error) {
+	if m, ctx, place := job.merge, job.ctx, job.place; m != nil {
+		p.put(job) // at once, so that the next caller finds it in this processor's cache
+		if mayHaveRun, err = m.wait(ctx); err == nil {
+			read(&m.job.Op, place)
+		}
+		return mayHaveRun, err
+	}
+	if err := job.Wait(); err != nil {
+		return job.sent, err // a trip may still be using the job
+	}
+	read(&job.Op, 0)
+	p.put(job)
+	return true, nil
+}
+
+func (p *Pool) put(job *Job) {
+	job.ctx, job.Orphaned, job.merge, job.Urgent, job.Alone, job.watchesLater = nil, nil, nil, false, false, false
 	p.free.Put(job)
 }
 
@@ -93,16 +112,33 @@ func (j *Job) Finish(err error) bool {
 	case !errors.Is(err, script.ErrApart) && !errors.Is(err, ErrClosed):
 		j.failedAt = clock()
 	}
-	j.done <- err
+	if j.merge != nil {
+		j.merge.end(err)
+	} else {
+		j.done <- err
+	}
 	return true
 }
 
-// Wait returns when the job is finished or its context ends. Only after nil may the answers be read.
+func (j *Job) remind() {
+	if j.merge != nil {
+		j.merge.wake(true)
+	} else {
+		j.done <- errReminder
+	}
+}
+
+// Wait returns when a job that wasn't merged is finished, or its context ends.
 func (j *Job) Wait() error {
-	parks := !j.isFinished()
-	err := j.receive()
-	// A caller that got no CPU for this long must not invoke a failure mode on old news.
-	if err != nil && parks && j.failedAt != 0 && clock()-j.failedAt > staleFailure {
+	if j.isFinished() {
+		return j.receive()
+	}
+	return j.unlessStale(j.receive())
+}
+
+// unlessStale keeps a caller that got no CPU for a long time from invoking a failure mode on old news.
+func (j *Job) unlessStale(err error) error {
+	if err != nil && j.failedAt != 0 && clock()-j.failedAt > staleFailure {
 		return ErrOverloaded
 	}
 	return err
@@ -126,6 +162,3 @@ func (j *Job) receive() error {
 	}
 	return <-j.done
 }
-
-// MayHaveRun reports, once Wait has failed, whether the operation could have reached Redis.
-func (j *Job) MayHaveRun() bool { return j.sent }

@@ -71,6 +71,9 @@ type Queue struct {
 	mu       sync.Mutex
 	line     []*Job // those before head have left
 	head     int
+	queued   int       // callers in line
+	merges   []*merge  // in line, and open to more callers
+	hot      bool      // the last batch's callers asked for few things
 	busy     []*worker // with a batch, or about to take one
 	idle     []*worker
 	closed   bool
@@ -100,20 +103,17 @@ func NewQueue(name string, sender Sender, config Config) *Queue {
 
 // Start queues a job, or fails it at once. If the queue is retired it does neither, and reports false.
 func (q *Queue) Start(job *Job) bool {
-	now := clock()
-	job.deadline = now + q.Timeout
-
 	q.mu.Lock()
 	if q.retired {
 		q.mu.Unlock()
 		return false
 	}
-	err := q.refusal(job, now)
+	err := q.refusal(job)
 	var woken *worker
 	if err == nil {
-		q.line = append(q.line, job)
-		q.arm()
-		q.deferWatching(job)
+		if q.queued++; !q.join(job) {
+			q.enqueue(job)
+		}
 		woken = q.addWorker(false)
 	}
 	q.mu.Unlock()
@@ -128,15 +128,21 @@ func (q *Queue) Start(job *Job) bool {
 	return true
 }
 
-func (q *Queue) refusal(job *Job, now time.Duration) error {
+func (q *Queue) enqueue(job *Job) {
+	q.line, job.deadline = append(q.line, job), clock()+q.Timeout
+	q.arm()
+	q.deferWatching(job)
+}
+
+func (q *Queue) refusal(job *Job) error {
 	switch {
 	case q.closed:
 		return ErrClosed
-	case q.breaker.outage != nil && q.starved(now):
+	case q.breaker.outage != nil && q.starved(clock()):
 		return ErrOverloaded // the node may be back, and the probes unable to run
 	case q.breaker.outage != nil:
 		return q.breaker.outage
-	case q.queued() >= MaxQueued && !job.Urgent:
+	case q.queued >= MaxQueued && !job.Urgent:
 		return ErrOverloaded
 	}
 	return nil
@@ -147,7 +153,7 @@ func (q *Queue) addWorker(slow bool) *worker {
 	workers := usualWorkers
 	if slow {
 		workers = workersWhenSlow
-	} else if q.queued() >= maxWeight {
+	} else if q.queued >= maxWeight {
 		workers = workersWhenFull
 	}
 	if len(q.busy) >= workers || !q.worthATrip() {
@@ -168,20 +174,17 @@ func (q *Queue) addWorker(slow bool) *worker {
 	return w
 }
 
-func (q *Queue) queued() int { return len(q.line) - q.head }
-
 // worthATrip reports whether the jobs in line should leave now. A few wait for the batch ahead, and then go
 // with its callers' next ones, unless that batch is far smaller or trips are slow.
 func (q *Queue) worthATrip() bool {
-	queued := q.queued()
-	return queued > 0 && (queued >= min(2*q.inFlight()-1, tripsWorth) || q.lastTrip > longestHold)
+	return q.queued > 0 && (q.queued >= min(2*q.inFlight()-1, tripsWorth) || q.lastTrip > longestHold)
 }
 
-func (q *Queue) inFlight() (jobs int) {
+func (q *Queue) inFlight() (calls int) {
 	for _, w := range q.busy {
-		jobs += len(w.jobs)
+		calls += w.calls
 	}
-	return jobs
+	return calls
 }
 
 func (q *Queue) waited(job *Job, now time.Duration) time.Duration {
@@ -194,7 +197,7 @@ func (q *Queue) gather() {
 	const mostYields = 3
 	for yields, seen := 0, -1; yields < mostYields && q.gathering.Load(); yields++ {
 		q.mu.Lock()
-		queued := q.queued()
+		queued := q.queued
 		q.mu.Unlock()
 		if queued == seen || queued >= maxWeight/2 {
 			return
@@ -204,27 +207,30 @@ func (q *Queue) gather() {
 	}
 }
 
-// take moves the next batch from the line to batch. It leaves half of all the jobs to another, so that Redis
-// works on one while this process works on the other.
-func (q *Queue) take(batch []*Job) []*Job {
-	weight, end, most := 0, q.head, max((q.queued()+q.inFlight()+1)/2, 2*tripsWorth)
-	for ; end < len(q.line) && len(batch) < most; end++ {
+// take gives w the next batch. It leaves half of all the calls to another, so that Redis works on one while
+// this process works on the other.
+func (q *Queue) take(w *worker) {
+	weight, end, most := 0, q.head, max((q.queued+q.inFlight()+1)/2, 2*tripsWorth)
+	for ; end < len(q.line) && w.calls < most; end++ {
 		job := q.line[end]
 		if job.isFinished() {
 			continue
 		}
-		if weight += job.Weight(); weight > maxWeight && len(batch) > 0 {
+		if weight += job.Weight(); weight > maxWeight && w.hasBatch() {
 			break
 		}
-		batch = append(batch, job)
+		w.jobs, w.calls = append(w.jobs, job), w.calls+int(job.Calls())
 	}
 	q.advance(end)
-	return batch
 }
 
 // advance removes the jobs before end from the line.
 func (q *Queue) advance(end int) {
-	q.head = end
+	for _, job := range q.line[q.head:end] {
+		q.queued -= int(job.Calls())
+	}
+	clear(q.merges)
+	q.head, q.merges = end, q.merges[:0]
 	if q.head*2 >= len(q.line) {
 		q.line, q.head = slices.Delete(q.line, 0, q.head), 0
 	}
@@ -265,7 +271,7 @@ func (q *Queue) Stats() Stats {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	stats := q.stats
-	stats.Down, stats.Queued = q.breaker.outage != nil && !q.closed, q.queued()
+	stats.Down, stats.Queued = q.breaker.outage != nil && !q.closed, q.queued
 	return stats
 }
 
@@ -287,7 +293,7 @@ func (q *Queue) close() {
 // the queue is retired.
 func (q *Queue) Retire() bool {
 	q.mu.Lock()
-	drained := q.queued() == 0 && len(q.busy) == 0
+	drained := q.queued == 0 && len(q.busy) == 0
 	wasDown := q.breaker.outage != nil && !q.closed
 	if drained {
 		q.retired = true

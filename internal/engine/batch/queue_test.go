@@ -150,15 +150,15 @@ func TestOnlyWhatDidNotRunIsSentAgain(t *testing.T) {
 		n, lost := startNode(t, 0), errors.New("EOF")
 		n.fail(Transient{errors.New("LOADING")})
 		job := n.start(t.Context())
-		if err := job.Wait(); err == nil || !strings.Contains(err.Error(), "LOADING") || job.MayHaveRun() {
-			t.Errorf("got %v; may have run: %v", err, job.MayHaveRun())
+		if err := job.Wait(); err == nil || !strings.Contains(err.Error(), "LOADING") || job.sent {
+			t.Errorf("got %v; may have run: %v", err, job.sent)
 		}
 
 		job = n.start(t.Context())
 		time.Sleep(timeout / 2)
 		n.fail(lost)
-		if err := job.Wait(); !errors.Is(err, lost) || !job.MayHaveRun() || !slices.Equal(n.sent(), []int{1}) {
-			t.Errorf("got %v after %v; may have run: %v", err, n.sent(), job.MayHaveRun())
+		if err := job.Wait(); !errors.Is(err, lost) || !job.sent || !slices.Equal(n.sent(), []int{1}) {
+			t.Errorf("got %v after %v; may have run: %v", err, n.sent(), job.sent)
 		}
 	})
 }

@@ -40,7 +40,7 @@ func (q *Queue) remind() {
 		for _, job := range jobs {
 			if job.owedReminder && q.waited(job, now) >= reminderAge {
 				job.owedReminder, q.reminder.enabled = false, false
-				job.done <- errReminder
+				job.remind()
 			}
 			owed = owed || job.owedReminder
 		}

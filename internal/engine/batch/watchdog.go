@@ -59,7 +59,7 @@ func (q *Queue) checkTimeouts() {
 	q.advance(q.head + expired)
 	next = min(next, due)
 
-	slow := q.queued() > 0 && q.waited(q.line[q.head], now) >= q.checkInterval()/2
+	slow := q.queued > 0 && q.waited(q.line[q.head], now) >= q.checkInterval()/2
 	woken := q.addWorker(slow)
 	q.probeIfDue(now)
 

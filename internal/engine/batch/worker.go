@@ -34,6 +34,7 @@ type worker struct {
 
 	// The watchdog uses these too, under the queue's lock.
 	jobs      []*Job
+	calls     int
 	tag       string        // a key of the batch
 	sentAt    time.Duration // by the clock
 	sentAfter time.Duration // the last sign of life, by the canary's count of time spent listening
@@ -70,7 +71,7 @@ func (w *worker) takeBatch() (taken, stop bool) {
 	q := w.queue
 	q.mu.Lock()
 	if !w.timedOut && q.worthATrip() {
-		w.jobs = q.take(w.jobs[:0])
+		q.take(w)
 	}
 	if w.timedOut || !w.hasBatch() {
 		q.removeBusy(w)
@@ -82,9 +83,9 @@ func (w *worker) takeBatch() (taken, stop bool) {
 	}
 	w.tag, w.sentAt, w.sentAfter, w.cause = w.jobs[0].Parts[0].Tag, clock(), q.canary.listened, nil
 	// Where a yield takes long, gathering would only make the batch late.
-	q.gathering.Store((len(w.jobs) > 1 || len(q.busy) > 1) && !q.lagging())
+	q.gathering.Store((w.calls > 1 || len(q.busy) > 1) && !q.lagging())
 	q.stats.Batches++
-	q.stats.Calls += uint64(len(w.jobs))
+	q.stats.Calls += uint64(w.calls)
 	next := q.addWorker(false)
 	q.mu.Unlock()
 	next.wake()
@@ -119,7 +120,8 @@ func (w *worker) complete(tripErr error) (again bool) {
 	if late || q.starved(now) {
 		timeoutErr = q.timeoutError(w, now)
 	}
-	q.reminder.enabled = tripErr == nil && len(w.jobs) >= fastBatch && q.waited(w.jobs[0], now) < reminderAge
+	q.reminder.enabled = tripErr == nil && w.calls >= fastBatch && q.waited(w.jobs[0], now) < reminderAge
+	q.hot = q.reminder.enabled && w.calls >= hotCalls*script.Distinct(w.ops)
 	w.separateRetries(!late && !q.closed)
 	again = w.hasBatch()
 
@@ -154,14 +156,14 @@ func (w *worker) complete(tripErr error) (again bool) {
 
 // separateRetries leaves in w.jobs those that are worth sending again, and moves the rest to w.ended.
 func (w *worker) separateRetries(mayRetry bool) {
-	w.ended = w.ended[:0]
+	w.ended, w.calls = w.ended[:0], 0
 	retries := w.jobs[:0]
 	for _, job := range w.jobs {
 		if job.Err != nil && job.Unsent {
 			job.state.CompareAndSwap(sent, waiting)
 		}
 		if job.Err != nil && mayRetry && !job.isFinished() && isTransient(job.Err) {
-			retries, w.cause = append(retries, job), job.Err
+			retries, w.calls, w.cause = append(retries, job), w.calls+int(job.Calls()), job.Err
 		} else {
 			w.ended = append(w.ended, job)
 		}

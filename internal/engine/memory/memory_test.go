@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,11 +50,9 @@ func (b *backend) take(ctx context.Context, parts ...script.Part) (admitted bool
 	job := b.jobs.Get(ctx, script.Take)
 	job.Parts = append(job.Parts, parts...)
 	b.Start(job)
-	if err := job.Wait(); err != nil {
-		return false, err
-	}
-	defer b.jobs.Put(job)
-	return job.Parts[0].Answer.Units > 0, job.Parts[0].Err
+	var part script.Part
+	_, err = b.jobs.Wait(job, func(done *script.Op, _ int64) { part = done.Parts[0] })
+	return part.Answer.Units > 0, cmp.Or(err, part.Err)
 }
 
 func (b *backend) admits(t testing.TB, parts ...script.Part) bool {

@@ -95,7 +95,7 @@ func (c *Call) addRun(op *Op) {
 		}
 	}
 	*candidate = len(c.runs)
-	c.runs = append(c.runs, run{first: op, last: op, keys: len(c.runKeys), calls: 1})
+	c.runs = append(c.runs, run{first: op, last: op, keys: len(c.runKeys), calls: op.Calls()})
 	c.runKeys = append(c.runKeys, first)
 	for i := 1; i < len(op.Parts); i++ {
 		c.runKeys = append(c.runKeys, c.findKey(&op.Parts[i]))
@@ -112,16 +112,10 @@ func (c *Call) findKey(part *Part) int {
 }
 
 func (r *run) join(op *Op) bool {
-	first := r.first
-	if op.Verb != first.Verb || op.Verb != Take && op.Verb != Look || len(op.Args) > 0 || len(op.Parts) != len(first.Parts) {
+	if op.Verb != Take && op.Verb != Look || !op.AsksAs(r.first) {
 		return false
 	}
-	for i := range op.Parts {
-		if a, b := &op.Parts[i], &first.Parts[i]; a.Tag != b.Tag || a.Cost != b.Cost || !sameLimit(a, b) || a.Rule.State != b.Rule.State {
-			return false
-		}
-	}
-	r.last.next, r.last, r.calls = op, op, r.calls+1
+	r.last.next, r.last, r.calls = op, op, r.calls+op.Calls()
 	return true
 }
 

@@ -20,7 +20,7 @@ func (c *Call) AppendInput(input []byte) []byte {
 		r.calls = 0
 		for op := r.first; op != nil; op = op.next {
 			if op.wanted() {
-				r.calls++
+				r.calls += op.Calls()
 			}
 		}
 		switch {

@@ -67,6 +67,8 @@ type Op struct {
 	Args  []int64
 	// Work is what the operation can cost Redis beyond the usual, in Weight's units.
 	Work int
+	// Repeats is how many more callers the operation stands for, if it [Op.CanMerge].
+	Repeats int64
 
 	// Gate, if there is one, is asked at the last moment whether the operation is still wanted.
 	Gate interface{ Pass() bool }
@@ -89,6 +91,35 @@ func Probe(tag string) *Op {
 
 // Weight is roughly the work that the operation makes for Redis, and the input that it needs, in keys.
 func (op *Op) Weight() int { return len(op.Parts) + op.Work }
+
+// Calls is how many callers the operation stands for.
+func (op *Op) Calls() int64 { return 1 + op.Repeats }
+
+// CanMerge reports whether the operation can stand for several callers.
+func (op *Op) CanMerge() bool { return op.Verb == Take && len(op.Parts) == 1 && len(op.Args) == 0 }
+
+// AsksAs reports whether two operations ask just the same.
+func (op *Op) AsksAs(other *Op) bool {
+	if op.Verb != other.Verb || len(op.Args)+len(other.Args) > 0 || len(op.Parts) != len(other.Parts) {
+		return false
+	}
+	for i := range op.Parts {
+		if a, b := &op.Parts[i], &other.Parts[i]; a.Tag != b.Tag || a.Cost != b.Cost || !sameLimit(a, b) || a.Rule.State != b.Rule.State {
+			return false
+		}
+	}
+	return true
+}
+
+// Distinct is how many different things some operations asked for, once they have been sent.
+func Distinct(ops []*Op) (count int) {
+	for _, op := range ops {
+		if op.next == nil {
+			count++
+		}
+	}
+	return count
+}
 
 func (op *Op) wanted() bool {
 	if op.Gate != nil && !op.Gate.Pass() {
@@ -123,11 +154,19 @@ type Answer struct {
 // A Report is an algorithm's own numbers. The first is always the whole units in use.
 type Report [5]int64
 
-// Before returns the answer as it was for an admitted call of some cost, before later units were charged.
-func (a Answer) Before(cost, later int64) Answer {
+// Rewind makes the answer what it was for an admitted call of some cost, before later units were charged.
+func (a *Answer) Rewind(cost, later int64) {
 	a.Units, a.Fits, a.Blocked = cost, true, 0
 	a.Report[0] -= later
-	return a
+}
+
+// Narrow makes the answer to an operation with Repeats that of one caller. The first place is 0.
+func (a *Answer) Narrow(cost, place int64) {
+	if later := a.Units - (place+1)*cost; later >= 0 {
+		a.Rewind(cost, later)
+	} else {
+		a.Units = 0
+	}
 }
 
 var (

@@ -88,18 +88,19 @@ func (r *reply) record(at int64) (a Answer, failure string) {
 func (r *run) answer(part int, record *Answer) bool {
 	cost, left := r.first.Parts[part].Cost, record.Units
 	for op := r.first; op != nil; op = op.next {
+		if op.Err != nil {
+			continue
+		}
 		p := &op.Parts[part]
-		switch {
-		case op.Err != nil:
+		p.Answer, p.Err = *record, nil
+		switch wanted := cost * op.Calls(); {
 		case op.Verb != Take:
-			p.Answer, p.Err = *record, nil
 			p.Answer.Fits = record.Fits || record.Units > 0
-		case left >= cost:
-			left -= cost
-			p.Answer, p.Err = record.Before(cost, left), nil
+		case left >= wanted:
+			left -= wanted
+			p.Answer.Rewind(wanted, left)
 		default:
-			p.Answer, p.Err = *record, nil
-			p.Answer.Units = 0
+			p.Answer.Units, left = left-left%cost, left%cost
 		}
 	}
 	if r.first.Verb == Take {

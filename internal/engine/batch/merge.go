@@ -1,0 +1,76 @@
+package batch
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"github.com/redislimit/redislimit/internal/engine/script"
+)
+
+const (
+	// mostMerges is how many different operations are open to more callers at one time.
+	mostMerges = 16
+	// hotCalls is how many callers ask for each thing, on average, in a batch that is worth merging.
+	hotCalls = 8
+)
+
+// A merge is one job for all the callers who ask the same of a hot key. They wait on one channel and work
+// out their own answers, so a worker's time doesn't grow with them.
+//
+// A caller can't be taken out of it again. So jobs are merged only while the node answers within a moment.
+type merge struct {
+	job      Job
+	wakeUp   chan struct{} // closed by the reminder or the end, whichever is first
+	woken    atomic.Bool
+	reminded bool
+	ended    chan struct{}
+	err      error
+}
+
+// join adds a job to the merge that asks for the same, and reports whether it could.
+func (q *Queue) join(job *Job) bool {
+	if !q.hot || !q.reminder.enabled || !job.CanMerge() || job.Orphaned != nil {
+		return false
+	}
+	i := slices.IndexFunc(q.merges, func(m *merge) bool { return m.job.AsksAs(&job.Op) })
+	if i >= 0 {
+		job.merge, job.place = q.merges[i], q.merges[i].job.Calls()
+		job.merge.job.Repeats++
+		return true
+	}
+	if len(q.merges) == mostMerges {
+		return false
+	}
+	m := &merge{wakeUp: make(chan struct{}), ended: make(chan struct{})}
+	m.job.Op = script.Op{Verb: job.Verb, Parts: slices.Clone(job.Parts), Gate: &m.job}
+	m.job.ctx, m.job.merge = context.Background(), m
+	job.merge, job.place, q.merges = m, 0, append(q.merges, m)
+	q.enqueue(&m.job)
+	return true
+}
+
+// wake lets the callers go on: to watch their contexts if it is a reminder, and otherwise to their answers.
+func (m *merge) wake(isReminder bool) {
+	if m.woken.CompareAndSwap(false, true) {
+		m.reminded = isReminder
+		close(m.wakeUp)
+	}
+}
+
+func (m *merge) end(err error) {
+	m.err = err
+	close(m.ended)
+	m.wake(false)
+}
+
+func (m *merge) wait(ctx context.Context) (mayHaveRun bool, err error) {
+	if <-m.wakeUp; m.reminded {
+		select {
+		case <-m.ended:
+		case <-ctx.Done():
+			return true, ctx.Err()
+		}
+	}
+	return m.job.sent, m.job.unlessStale(m.err)
+}
