@@ -43,7 +43,7 @@ func (n *line) run() {
 		}
 		switch asking := n.queue.Len() > 0; {
 		case asking && !n.askAt.After(now) && !n.turns.held:
-			n.ask(context.Background())
+			n.ask()
 		case !next.After(now):
 			n.look()
 		case asking && n.askAt.Before(next):
@@ -122,7 +122,7 @@ func (n *line) untilWorthAsking(w *waiter) time.Duration {
 }
 
 // ask tries to get the front waiter admitted, with those behind it that the last answer leaves room for.
-func (n *line) ask(ctx context.Context) {
+func (n *line) ask() {
 	front := waiterAt(n.queue.Front())
 	n.askAt = time.Time{}
 	if front.all != nil {
@@ -136,7 +136,7 @@ func (n *line) ask(ctx context.Context) {
 	}
 	front.req = req
 	group := n.group()
-	op := operation{verb: script.Take, noPenalty: true, undo: ctx.Done() != nil}
+	op := operation{verb: script.Take, noPenalty: true}
 	req.cost = 0
 	for _, w := range group {
 		req.cost, op.least = req.cost+w.asked.Cost, max(op.least, w.asked.Cost)
@@ -147,11 +147,11 @@ func (n *line) ask(ctx context.Context) {
 		op.verb = script.Look
 	}
 
-	res, admitted := n.call(ctx, op, req)
+	res, admitted := n.call(op, req)
 	n.resize(admitted)
 	switch {
 	case res.err != nil:
-		n.fail(group, res.err, res.mayHaveRun, !req.exceedsShare(op.least))
+		n.fail(group, res, !req.exceedsShare(op.least))
 	case admitted:
 		n.admit(group, req, res)
 	case len(group) == 1 && n.untilWorthAsking(front) <= 0 && n.shortestWait(front, 0) <= patience(front.ctx):
@@ -164,10 +164,10 @@ func (n *line) ask(ctx context.Context) {
 }
 
 // call makes one trip, and reports whether the request passed.
-func (n *line) call(ctx context.Context, op operation, req request) (res result, passed bool) {
+func (n *line) call(op operation, req request) (res result, passed bool) {
 	sent := time.Now()
 	n.changed = false
-	if n.unlocked(func() { res = n.limiter.runOne(ctx, op, req) }); res.err != nil {
+	if n.unlocked(func() { res = n.limiter.runOne(context.Background(), op, req) }); res.err != nil {
 		return res, false
 	}
 	n.last, n.failed = answered{req, res, time.Now(), time.Since(sent)}, false
@@ -218,18 +218,20 @@ func (n *line) resize(admitted bool) {
 	}
 }
 
+func (r *result) isWorthRetrying() bool { return errors.Is(r.err, ErrOverloaded) && !r.mayHaveRun }
+
 // fail ends the waiters of a call that failed. If the line's own key keeps failing, or has never answered,
 // the rest would fare no better.
-func (n *line) fail(group []*waiter, err error, mayHaveRun, ownKey bool) {
-	if errors.Is(err, ErrOverloaded) && !mayHaveRun {
+func (n *line) fail(group []*waiter, res result, ownKey bool) {
+	if res.isWorthRetrying() {
 		n.askAt = time.Now().Add(overloadPause)
 		return
 	}
 	for _, w := range group {
-		w.end(err)
+		w.end(res.err)
 	}
-	if ownKey && errors.Is(err, ErrUnavailable) && (n.failed || n.last.at.IsZero()) {
-		n.endAll(err)
+	if ownKey && errors.Is(res.err, ErrUnavailable) && (n.failed || n.last.at.IsZero()) {
+		n.endAll(res.err)
 	}
 	n.failed = n.failed || ownKey
 }
@@ -267,7 +269,7 @@ func (n *line) look() {
 		if n.last.res.site == inLocal && !w.turn.IsZero() {
 			req.site = inLocal // that is where its turn is
 		}
-		res, _ = n.call(context.Background(), look, req)
+		res, _ = n.call(look, req)
 	}
 	if n.turns.lookedAt = time.Now(); res.err == nil {
 		n.turns.held = n.turns.held && n.changed
@@ -304,7 +306,7 @@ func (n *line) askForEach() {
 		switch a := &attempts[i]; {
 		case a.err != nil:
 			mayHaveRun := slices.ContainsFunc(a.results, func(r result) bool { return r.mayHaveRun })
-			n.fail(group[i:i+1], a.err, mayHaveRun, a.results != nil && a.results[w.chosen()].err != nil)
+			n.fail(group[i:i+1], result{err: a.err, mayHaveRun: mayHaveRun}, a.results != nil && a.results[w.chosen()].err != nil)
 		case a.d.Allowed:
 			if w.decision, w.permit = &a.d, a.permit; w.ended {
 				n.limiter.spawn(func() { n.limiter.undoAll(w) })
@@ -370,12 +372,5 @@ func (n *line) move(w *waiter, c choice) *line {
 	}
 	n.dequeue(w)
 	w.asked, w.req = c.asked, c.req
-	to, isNew := n.join(w)
-	if to.queue.Back() == w.place {
-		to.checkDeadline(w, to.units-w.asked.Cost)
-	}
-	if isNew {
-		to.start()
-	}
-	return to
+	return n.join(w)
 }

@@ -16,8 +16,10 @@ type lines struct {
 	limiter *Limiter
 	inUse   atomic.Bool
 
-	mu       sync.Mutex // for every line and waiter, since waiters move between lines
-	byState  map[stateID][]*line
+	mu      sync.Mutex // for every line and waiter, since waiters move between lines
+	byState map[stateID][]*line
+	// asking has the states, by hash, whose first waiter is making its own call. Their new lines wait for it.
+	asking   map[uint64][]*line
 	arrivals uint64
 }
 
@@ -82,12 +84,39 @@ func (w *waiter) chosen() int {
 	return slices.IndexFunc(w.choices, func(c choice) bool { return c.asked == w.asked })
 }
 
-// wait puts w in a line, and returns when it has its outcome or its context ends.
-func (s *lines) wait(w *waiter) error {
+// arrive numbers a waiter. If it has nobody ahead, it may make its first call itself, and most find room
+// and so need no line. It must then be followed by leave or wait.
+func (s *lines) arrive(req *request, mayAsk bool) (arrival uint64, asks bool) {
+	hash := req.hash()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.arrivals++
+	if _, taken := s.asking[hash]; taken || !mayAsk || len(s.byState) > 0 && s.byState[req.stateID()] != nil {
+		return s.arrivals, false
+	}
+	s.asking[hash] = nil
+	return s.arrivals, true
+}
+
+// leave is for a waiter whose own call has decided it.
+func (s *lines) leave(hash uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.startHeld(hash)
+}
+
+func (s *lines) startHeld(hash uint64) {
+	for _, n := range s.asking[hash] {
+		n.start()
+	}
+	delete(s.asking, hash)
+}
+
+// wait puts w in a line, and returns when it has its outcome or its context ends. If it has made its own
+// call, the line starts from that.
+func (s *lines) wait(w *waiter, own *answered) error {
 	w.done = make(chan struct{})
 	s.mu.Lock()
-	s.arrivals++
-	w.arrival = s.arrivals
 	if w.all != nil {
 		// Nothing has refused it yet, so it joins a line that there is, or else that of a limit which can refuse.
 		i := slices.IndexFunc(w.choices, func(c choice) bool { return s.find(c.req.stateID(), c.asked) != nil })
@@ -96,13 +125,9 @@ func (s *lines) wait(w *waiter) error {
 		}
 		w.asked, w.req = w.choices[i].asked, w.choices[i].req
 	}
-	n, isNew := s.join(w)
-	if n.checkDeadline(w, n.units-w.asked.Cost); isNew {
-		// Most waiters find room, so the first makes its own call and may spare the line a goroutine.
-		if !w.ended && w.all == nil {
-			n.ask(w.ctx)
-		}
-		n.start()
+	if n := s.join(w); own != nil {
+		n.last = *own
+		s.startHeld(w.req.hash())
 	}
 	s.mu.Unlock()
 
@@ -130,30 +155,34 @@ func (s *lines) find(id stateID, asked Request) *line {
 	return nil
 }
 
-// join puts w in the line of its request, by its time of arrival. A new line has yet to be started.
-func (s *lines) join(w *waiter) (n *line, isNew bool) {
-	id := w.req.stateID()
-	if n = s.find(id, w.asked); n == nil {
-		n, isNew = &line{lines: s, id: id, max: w.asked.Limit.max, mostAsked: 1}, true
+// join puts w in the line of its request, by its time of arrival.
+func (s *lines) join(w *waiter) *line {
+	id, hash := w.req.stateID(), w.req.hash()
+	n := s.find(id, w.asked)
+	if n == nil {
+		n = &line{lines: s, id: id, max: w.asked.Limit.max, wakeUp: make(chan struct{}, 1), mostAsked: 1}
 		if s.byState == nil {
 			s.byState = map[stateID][]*line{}
 			s.inUse.Store(true)
 		}
 		s.byState[id] = append(s.byState[id], n)
+		if held, ok := s.asking[hash]; ok {
+			s.asking[hash] = append(held, n)
+		} else {
+			defer n.start()
+		}
 	}
-	n.enqueue(w)
-	return n, isNew
+	if n.enqueue(w); n.queue.Back() == w.place {
+		n.checkDeadline(w, n.units-w.asked.Cost)
+	}
+	return n
 }
 
-// start gives a new line its goroutine, if anybody is still in it.
 func (n *line) start() {
-	if !n.isEmpty() {
-		if n.wakeUp = make(chan struct{}, 1); n.limiter.spawn(n.run) {
-			return
-		}
+	if !n.limiter.spawn(n.run) {
 		n.endAll(ErrClosed)
+		n.remove()
 	}
-	n.remove()
 }
 
 func (n *line) isEmpty() bool { return n.queue.Len() == 0 && n.turns.isEmpty() }

@@ -110,7 +110,7 @@ func newLimiter(client redis.UniversalClient, opts []Option) (*Limiter, error) {
 		})
 	}
 	l.outages, l.stats = newOutages(l), &statsSource{backend: l.shared}
-	l.lines.limiter = l
+	l.lines.limiter, l.lines.asking = l, map[uint64][]*line{}
 	l.leases, l.refusals = newLeases(l), newRefusals(l)
 	l.open, l.stop = context.WithCancel(context.Background())
 	for _, observer := range o.observers {

@@ -2,7 +2,6 @@ package redislimit
 
 import (
 	"context"
-	"hash/maphash"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -30,7 +29,6 @@ func WithRememberedRefusals(maxAge time.Duration) Option {
 type refusals struct {
 	limiter *Limiter
 	calls   *cache.Cache[uint64, *refusal] // by a hash of the call's states
-	seed    maphash.Seed
 	// changes counts this replica's changes to each state. States that share a counter only cost a trip.
 	changes [4096]atomic.Uint64
 }
@@ -46,7 +44,7 @@ func newRefusals(l *Limiter) *refusals {
 	if l.refusalAge == 0 {
 		return nil
 	}
-	return &refusals{limiter: l, calls: cache.New[uint64, *refusal](l.maxKeys, l.age, nil), seed: maphash.MakeSeed()}
+	return &refusals{limiter: l, calls: cache.New[uint64, *refusal](l.maxKeys, l.age, nil)}
 }
 
 func (r *refusals) run(ctx context.Context, c *call) error {
@@ -89,7 +87,7 @@ func (r *refusals) run(ctx context.Context, c *call) error {
 // count adds to the changes of the requests' states. It returns a hash of the states, and all their changes.
 func (r *refusals) count(reqs []request, add uint64) (id, changes uint64) {
 	for i := range reqs {
-		hash := maphash.String(r.seed, reqs[i].tag)*31 + maphash.String(r.seed, reqs[i].limit.name)
+		hash := reqs[i].keyHash()
 		counter := &r.changes[hash%uint64(len(r.changes))]
 		if add > 0 {
 			counter.Add(add)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"hash/maphash"
 	"strings"
 	"time"
 
@@ -134,6 +135,15 @@ func (r *request) stateID() stateID { return stateID{r.tag, r.limit.state(), r.l
 
 // keyID is the stateID of the whole Redis key.
 func (r *request) keyID() stateID { return stateID{tag: r.tag, state: r.limit.state()} }
+
+var hashSeed = maphash.MakeSeed()
+
+// hash and keyHash are alike where stateID and keyID are, and quicker to make.
+func (r *request) hash() uint64 { return r.keyHash() + uint64(r.limit.memberID) }
+
+func (r *request) keyHash() uint64 {
+	return maphash.String(hashSeed, r.tag)*31 + maphash.String(hashSeed, r.limit.name)
+}
 
 // detached returns a copy to keep. A key may be part of a much longer string, which it would keep alive.
 func (r request) detached() request {

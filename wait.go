@@ -36,11 +36,29 @@ func (l *Limiter) waitFor(ctx context.Context, d *Decision, asked Request) error
 	if err := l.validateWait(ctx, &req, d, asked.Cost); err != nil {
 		return err
 	}
+	op := operation{verb: script.Take, noPenalty: true}
 	if !req.canRefuse() {
-		return l.take(ctx, operation{verb: script.Take, noPenalty: true}, d, []request{req}, asked.Cost)
+		return l.take(ctx, op, d, []request{req}, asked.Cost)
 	}
-	w := &waiter{ctx: ctx, asked: asked, req: req}
-	if err := l.lines.wait(w); err != nil {
+	_, paced := req.limit.algorithm.(pacer)
+	arrival, asks := l.lines.arrive(&req, !paced && asked.Cost > 0)
+	var own *answered
+	if asks {
+		op.undo = ctx.Done() != nil
+		res := l.runOne(ctx, op, req)
+		if res.err == nil && fits(&req, &res) || res.err != nil && !res.isWorthRetrying() {
+			if l.lines.leave(req.hash()); res.err == nil {
+				l.explain(d, &req, &res, req.cost)
+				l.bill(d, &req, &res, asked.Cost)
+			}
+			return res.err
+		}
+		if own = new(answered); res.err == nil {
+			*own = answered{req: req, res: res, at: time.Now()}
+		}
+	}
+	w := &waiter{ctx: ctx, arrival: arrival, asked: asked, req: req}
+	if err := l.lines.wait(w, own); err != nil {
 		d.RetryAfter = w.tooLong
 		return err
 	}
@@ -92,7 +110,8 @@ func (l *Limiter) WaitAll(ctx context.Context, reqs ...Request) (permit *Permit,
 	for i, r := range slices.Backward(reqs) {
 		w.choices[placeOf[i]] = choice{Request{r.Key, r.Limit, merged[placeOf[i]].cost}, merged[placeOf[i]]}
 	}
-	if err := l.lines.wait(w); err != nil {
+	w.arrival, _ = l.lines.arrive(&merged[0], false)
+	if err := l.lines.wait(w, nil); err != nil {
 		d.RetryAfter = w.tooLong
 		return nil, d, err
 	}
