@@ -14,9 +14,14 @@
 --         failed, it is a list of that and their messages.
 
 local RUN, REQUEST, LIMIT = '>HLLBB', '>HLB', '>LLLLLLssB'
-local output, failures = {now, nil, nil, nil, nil, nil, nil, nil}, nil
+local failures
+for i = #output, 2, -1 do
+  output[i] = nil
+end
+output[1] = now
 local prefetch, at = struct.unpack('>H', input, 2)
-local values = prefetch > 0 and keys == KEYS and redis.pcall('MGET', unpack(keys, 1, prefetch)) or {} -- if it fails, each key is read by itself
+-- If the MGET fails, each key is read by itself.
+local values = prefetch > 0 and keys == KEYS and redis.pcall('MGET', unpack(keys, 1, prefetch)) or noValues
 
 while at < #input do
   local operations, most, least, parts, arguments, from = struct.unpack(RUN, input, at)
@@ -45,27 +50,7 @@ while at < #input do
   end
 
   if parts > 1 then
-    -- Between its compare and its store, each request has the one before it decided. So all are compared
-    -- before any is stored, and they agree on the calls that fit everywhere.
-    local last, depth, agreed = request, 0, 0
-    local function agree(part, fit)
-      if part == last then
-        depth, agreed = parts, most
-      end
-      if fit < agreed and part.binds == 1 then
-        agreed = fit
-      end
-      if depth > 1 then
-        local offset = part.offset
-        depth = depth - 1
-        run(requests[depth], keys, values, output, offset, offset, parts, argumentLists)
-      end
-      part.least = least > agreed and agreed + 1 or least -- only those that refuse first start their penalties
-      return agreed
-    end
-    for i = 1, parts do
-      requests[i].agree = agree
-    end
+    link(requests, parts, most, least, keys, values, output, argumentLists)
   end
 
   local offset, lastOffset = 0, (operations - 1) * parts

@@ -53,6 +53,31 @@ local function run(request, keys, values, output, from, to, step, argumentLists)
   end
 end
 
+-- link makes the last of an operation's requests stand for them all. Between its compare and its store, each
+-- has the one before it decided. So all are compared before any is stored, and they agree on the calls that
+-- fit everywhere.
+local function link(requests, parts, most, least, keys, values, output, argumentLists)
+  local last, depth, agreed = requests[parts], 0, 0
+  local function agree(request, fit)
+    if request == last then
+      depth, agreed = parts, most
+    end
+    if fit < agreed and request.binds == 1 then
+      agreed = fit
+    end
+    if depth > 1 then
+      local offset = request.offset
+      depth = depth - 1
+      run(requests[depth], keys, values, output, offset, offset, parts, argumentLists)
+    end
+    request.least = least > agreed and agreed + 1 or least -- only those that refuse first start their penalties
+    return agreed
+  end
+  for i = 1, parts do
+    requests[i].agree = agree
+  end
+end
+
 -- recover deals with a request that raised an error. It returns the message, unless a look could answer.
 local function recover(request, alone, keys, output, cause)
   local FAILED, SECOND = 8, 1000
@@ -84,5 +109,5 @@ local function recover(request, alone, keys, output, cause)
 end
 
 -- A back end that keeps the definitions between batches keeps these too.
-local requests = {false}
+local requests, noValues, output = {false}, {}, {nil, nil, nil, nil, nil, nil, nil, nil}
 

@@ -143,7 +143,7 @@ func arithmetic(operator string, a, b *operand) expression {
 }
 
 func length(v Value) int {
-	if s, ok := v.ref.(string); ok {
+	if s, ok := v.asString(); ok {
 		return len(s)
 	}
 	return len(v.mustBeTable().List)

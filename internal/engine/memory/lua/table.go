@@ -42,17 +42,17 @@ func (t *Table) Get(name string) Value { return newSelector(name).get(t) }
 func (t *Table) Set(name string, v Value) { newSelector(name).set(t, v) }
 
 func (t *Table) index(key Value) Value {
-	if i := int(key.number); uint(i-1) < uint(len(t.List)) && float64(i) == key.number {
+	if i := int(key.number); uint(i-1) < uint(len(t.List)) && float64(i) == key.number && key.isNumber() {
 		return t.List[i-1]
 	}
-	if name, ok := key.ref.(string); ok {
+	if name, ok := key.asString(); ok {
 		return t.Get(name)
 	}
 	return Nil
 }
 
 func (t *Table) setIndex(key, v Value) {
-	if name, ok := key.ref.(string); ok {
+	if name, ok := key.asString(); ok {
 		t.Set(name, v)
 		return
 	}

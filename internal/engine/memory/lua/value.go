@@ -3,15 +3,19 @@ package lua
 import (
 	"strconv"
 	"strings"
+	"unsafe"
 )
 
-// A Value is any Lua value. A number needs no allocation.
+// A Value is any Lua value. A number needs no allocation, and a string none beyond its bytes.
 type Value struct {
-	number float64
-	ref    any // nil, isNumber, bool, string, *Table, *closure or *Builtin; in a captured local's slot, *Value
+	number float64 // or a string's length
+	ref    any     // nil, isNumber, bool, stringData, *Table, *closure or *Builtin; in a captured local's slot, *Value
 }
 
-type isNumber struct{}
+type (
+	isNumber   struct{}
+	stringData *byte
+)
 
 // Nil is Lua's nil.
 var Nil Value
@@ -20,7 +24,14 @@ var Nil Value
 func Number[T int | int64 | uint64 | float64](n T) Value { return Value{float64(n), isNumber{}} }
 
 // String returns a Lua string.
-func String(s string) Value { return Value{ref: s} }
+func String(s string) Value { return Value{float64(len(s)), stringData(unsafe.StringData(s))} }
+
+func (v Value) asString() (string, bool) {
+	if data, ok := v.ref.(stringData); ok {
+		return unsafe.String(data, int(v.number)), true
+	}
+	return "", false
+}
 
 // Bool returns a Lua boolean.
 func Bool(b bool) Value { return Value{ref: b} }
@@ -51,7 +62,7 @@ func (v Value) parseFloat() float64 {
 }
 
 func (v Value) toNumber() (float64, bool) {
-	if s, ok := v.ref.(string); ok {
+	if s, ok := v.asString(); ok {
 		n, err := strconv.ParseFloat(strings.Trim(s, " \t\r\n"), 64)
 		return n, err == nil
 	}
@@ -60,7 +71,7 @@ func (v Value) toNumber() (float64, bool) {
 
 // Text returns a string, or the spelling of a number. For other values it raises an error.
 func (v Value) Text() string {
-	if s, ok := v.ref.(string); ok {
+	if s, ok := v.asString(); ok {
 		return s
 	}
 	if !v.isNumber() {
@@ -75,8 +86,8 @@ func (v Value) String() string {
 	switch ref := v.ref.(type) {
 	case isNumber:
 		return strconv.FormatFloat(v.number, 'g', digits, 64)
-	case string:
-		return ref
+	case stringData:
+		return v.Text()
 	case bool:
 		return strconv.FormatBool(ref)
 	}
@@ -91,7 +102,7 @@ func (v Value) typeName() string {
 		return "number"
 	case bool:
 		return "boolean"
-	case string:
+	case stringData:
 		return "string"
 	case *Table:
 		return "table"
@@ -114,6 +125,10 @@ func (v Value) isTrue() bool {
 func (v Value) equals(other Value) bool {
 	if v.isNumber() {
 		return v.number == other.number && other.isNumber()
+	}
+	if s, ok := v.asString(); ok {
+		t, ok := other.asString()
+		return ok && s == t
 	}
 	return v.ref == other.ref
 }
