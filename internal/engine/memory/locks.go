@@ -18,7 +18,7 @@ type mutex struct {
 func newMutex() *mutex { return &mutex{released: make(chan struct{}, 1)} }
 
 func (m *mutex) lockBefore(ctx context.Context) error {
-	const spins = 2000 // a microsecond or two, which is less than it costs to sleep and be woken
+	const spins = 30_000 // about as long as a call holds a key, which is less than it costs to sleep and be woken
 	for {
 		for range spins {
 			if !m.held.Load() && m.held.CompareAndSwap(false, true) {
