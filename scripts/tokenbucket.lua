@@ -47,7 +47,7 @@ local function decide(request, key, value, limitRate, per, keepsRate)
   elseif size == SIZE then
     whole = whole + units
   else
-    whole, history, given, givenFraction = whole + units, string.sub(value, SIZE + 1), struct.unpack('>I7I6', value, SIZE + 1)
+    whole, given, givenFraction = whole + units, struct.unpack('>I7I6', value, SIZE + 1)
   end
 
   -- Store. Overwriting the level in place, while the TTL is long enough, is Redis's cheapest write.
@@ -56,7 +56,7 @@ local function decide(request, key, value, limitRate, per, keepsRate)
     spare = (expires - now - life) / 1000
     if value and spare >= 0 and spare < 2 ^ 24 and not (header and header.changed or history and size == SIZE) then
       local level = struct.pack(LEVEL, TAG, now, whole, fraction, rate, spare)
-      redis.call('SETRANGE', key, header and string.format('%d', header.size) or '0', history and level .. history or level)
+      redis.call('SETRANGE', key, header and header.rest or '0', history and level .. history or level)
     else
       -- A bucket that empties in an instant stays a little longer, because making keys is Redis's dearest work.
       local SHORTEST_LIFE, CENTURY = 500e3, 36525 * 86400e6
@@ -64,10 +64,11 @@ local function decide(request, key, value, limitRate, per, keepsRate)
       life = life < CENTURY and life or CENTURY
       expires = expiry(life > shortest and life or shortest)
       local level = struct.pack(LEVEL, TAG, now, whole, fraction, rate, (expires - now - life) / 1000)
+      history = history or size > SIZE and string.sub(value, SIZE + 1)
       write(request, key, history and level .. history or level, expires)
     end
   end
-  return units, expires, whole, fraction, (history or rate ~= limitRate) and rate, given, givenFraction
+  return units, expires, whole, fraction, (history or size > SIZE or rate ~= limitRate) and rate, given, givenFraction
 end
 
 -- Slow path: debts, bookings, leases, refunds, changes of rate and clock steps. It returns the units, the
@@ -91,7 +92,8 @@ function slowPath(request, value, units, whole, fraction, at, expires, storedRat
 
   -- A refund can come, and need the history, for as long as the slower of two rates takes to drain a level.
   local function emptyAt(level, a, b)
-    return now + math.ceil(math.min(level / (a < b and a or b), CENTURY))
+    local life = level / (a < b and a or b)
+    return now + (life < CENTURY and math.ceil(life) or CENTURY)
   end
 
   if verb == 'force' then

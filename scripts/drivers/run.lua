@@ -37,7 +37,7 @@ local function run(request, keys, values, output, from, to, step, argumentLists)
     if units ~= wanted or header then
       local fit = units ~= wanted and request.fit -- admit may not have counted, if all were admitted
       local penalty = fit and fit < request.least and request.penalty or 0
-      if request.mayWrite and (header or penalty > 0 or verb == 'block' or verb == 'reset') then
+      if request.mayWrite and (header and header.changed or penalty > 0 or verb == 'block' or verb == 'unblock' or verb == 'reset') then
         headers().close(request, key, expires, penalty)
         header = request.header
       end

@@ -18,7 +18,7 @@ function headers()
   headers = function()
     return library
   end
-  local LAYOUT, TAG, SIZE = '>BI7I7I7I7', 0xF1, 29
+  local LAYOUT, TAG, SIZE, SIZE_TEXT = '>BI7I7I7I7', 0xF1, 29, '29'
 
   -- change returns a key's header, to be changed. Its size is 0 while none is stored.
   local function change(request)
@@ -28,7 +28,7 @@ function headers()
   end
 
   local function encode(header)
-    header.changed, header.lapsed = false, math.max(header.blocked, header.keep) <= now
+    header.changed, header.lapsed = false, header.blocked <= now and header.keep <= now
     return struct.pack(LAYOUT, TAG, now, header.blocked, header.epoch, header.keep)
   end
 
@@ -46,7 +46,7 @@ function headers()
   -- keep makes the key live until `needed`. If that takes a change, it goes on to `ample`, which spares the next.
   function library.keep(request, needed, ample)
     if not request.header or request.header.keep < needed then
-      change(request).keep = math.max(needed, ample)
+      change(request).keep = needed > ample and needed or ample
     end
   end
 
@@ -62,13 +62,13 @@ function headers()
     return request.header and request.header.epoch > epoch and 0 or request.cost, unpack(request.arguments, 2)
   end
 
-  -- open takes the header off a value, and returns the rest.
+  -- open takes the header off a value, and returns what follows. header.rest is where that is, for SETRANGE.
   function library.open(request, value)
     if #value < SIZE or string.byte(value, 1) ~= TAG then
       error(string.find(value, '^v[2-9]') and 'LATERFORMAT the key was written by a later release' or 'DAMAGED', 0)
     end
     local _, at, blocked, epoch, keep = struct.unpack(LAYOUT, value)
-    request.header = {blocked = blocked, epoch = epoch, keep = keep, size = SIZE, changed = false}
+    request.header = {blocked = blocked, epoch = epoch, keep = keep, size = SIZE, rest = SIZE_TEXT, changed = false, lapsed = false}
     if at > now then -- the clock has stepped back, so the times of the earlier charges will come round again
       request.header.blocked = math.max(blocked - (at - now), 0)
       library.fence(request, keep)
