@@ -45,8 +45,8 @@ func WithLease(units int64, maxAge time.Duration) Option {
 // leases is the layer that hands out units that were paid for ahead.
 type leases struct {
 	limiter *Limiter
-	states  *cache.Cache[stateID, *lease]
-	hottest atomic.Pointer[lease] // the last one bought for, which needs no look-up
+	states  *cache.Cache[uint64, *lease] // by hash
+	hottest atomic.Pointer[lease]        // the last one bought for, which needs no look-up
 }
 
 // A lease is one key's recent demand on this replica, and the units bought for it. Times are the limiter's age.
@@ -71,7 +71,7 @@ func newLeases(l *Limiter) *leases {
 		return nil
 	}
 	s := &leases{limiter: l}
-	s.states = cache.New[stateID](l.maxKeys, l.age, s.drop)
+	s.states = cache.New[uint64](l.maxKeys, l.age, s.drop)
 	return s
 }
 
@@ -86,7 +86,7 @@ func (s *leases) run(ctx context.Context, c *call) error {
 		// A lease must not outlast a reset, a block or a debt that this replica knows of.
 		req, res := &c.reqs[i], &c.results[i]
 		if c.verb == script.Reset || c.verb == script.Block || res.blocked() || c.verb == script.Force && res.usesUp(req) {
-			s.states.Remove(req.stateID())
+			s.states.Remove(req.hash())
 		}
 	}
 	return err
@@ -102,13 +102,12 @@ func canBeLeased(req *request) bool {
 // serve tries to decide a call by a lease. If it reports false, the call goes to Redis as usual.
 func (s *leases) serve(ctx context.Context, c *call) (served bool, err error) {
 	l, req, e, now := s.limiter, &c.reqs[0], s.hottest.Load(), s.limiter.age()
-	if e == nil || e.req.tag != req.tag || e.req.limit != req.limit {
+	if e == nil || !e.req.sameAs(req) {
 		var ok bool
-		if e, ok = s.states.Get(req.stateID(), now); !ok {
-			e = &lease{req: req.detached(), since: now}
-			e = s.states.GetOrPut(e.req.stateID(), e, now, now+2*l.leaseAge)
+		if e, ok = s.states.Get(req.hash(), now); !ok {
+			e = s.states.GetOrPut(req.hash(), &lease{req: req.detached(), since: now}, now, now+2*l.leaseAge)
 		}
-		if e.req.limit != req.limit {
+		if !e.req.sameAs(req) {
 			return false, nil
 		}
 	}
@@ -150,7 +149,7 @@ func (s *leases) buy(ctx context.Context, e *lease, c *call, units int64, asked 
 	err = l.runUnleased(ctx, &call{op, []request{purchase}, c.results})
 
 	now, grant := l.age(), c.results[0].answer
-	s.states.Extend(e.req.stateID(), now+2*l.leaseAge)
+	s.states.Extend(e.req.hash(), now+2*l.leaseAge)
 	e.mu.Lock()
 	e.buying = false
 	if grant.Units > 0 {

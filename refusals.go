@@ -98,9 +98,7 @@ func (r *refusals) count(reqs []request, add uint64) (id, changes uint64) {
 }
 
 func (r *refusal) isFor(c *call) bool {
-	return r.verb == c.verb && slices.EqualFunc(r.reqs, c.reqs, func(a, b request) bool {
-		return a.tag == b.tag && a.cost == b.cost && a.limit == b.limit
-	})
+	return r.verb == c.verb && slices.EqualFunc(r.reqs, c.reqs, func(a, b request) bool { return a.sameAs(&b) && a.cost == b.cost })
 }
 
 func (r *refusals) close() {

@@ -142,8 +142,10 @@ var hashSeed = maphash.MakeSeed()
 func (r *request) hash() uint64 { return r.keyHash() + uint64(r.limit.memberID) }
 
 func (r *request) keyHash() uint64 {
-	return maphash.String(hashSeed, r.tag)*31 + maphash.String(hashSeed, r.limit.name)
+	return maphash.String(hashSeed, r.tag)*31 + maphash.String(hashSeed, r.limit.name) + uint64(micros(r.limit.per))
 }
+
+func (r *request) sameAs(other *request) bool { return r.tag == other.tag && r.limit == other.limit }
 
 // detached returns a copy to keep. A key may be part of a much longer string, which it would keep alive.
 func (r request) detached() request {

@@ -74,7 +74,8 @@ func (g *gate) admit(ctx context.Context, method string, msg any) (context.Conte
 	case g.forMessages && slices.ContainsFunc(reqs, admit.NeedsPermit):
 		return nil, nil, g.failure(ctx, errMessagePermit)
 	}
-	permit, d, err := g.Admit(ctx, reqs)
+	var d redislimit.Decision
+	permit, err := g.Admit(ctx, reqs, &d)
 	switch {
 	case err != nil:
 		return nil, nil, g.failure(ctx, err)

@@ -51,9 +51,9 @@ func setHeaders(h http.Header, d *redislimit.Decision, hidden hiddenLimits) {
 	states := readList(make([]byte, 0, 256), h[headerState])
 	tightest, found := readStatus(h)
 
-	parts, changed := partsOf(d), false
-	for i := range parts {
-		part := &parts[i]
+	changed := false
+	for i := range max(len(d.Parts), 1) {
+		part := partOf(d, i)
 		if part.Degraded || !admit.CanRefuse(part.Limit) || hidden.contains(&part.Limit) {
 			continue
 		}
@@ -81,12 +81,12 @@ func setHeaders(h http.Header, d *redislimit.Decision, hidden hiddenLimits) {
 	}
 }
 
-// partsOf returns the decision of each limit that d covers.
-func partsOf(d *redislimit.Decision) []redislimit.Decision {
+// partOf returns the decision of the i-th limit that d covers.
+func partOf(d *redislimit.Decision, i int) *redislimit.Decision {
 	if len(d.Parts) == 0 {
-		return []redislimit.Decision{*d}
+		return d
 	}
-	return d.Parts
+	return &d.Parts[i]
 }
 
 // A limitStatus is what the X-RateLimit headers say of one limit.

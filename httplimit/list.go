@@ -151,6 +151,9 @@ func (l list) without(name string) list {
 
 // find returns the bounds of the item that withItem began for name.
 func (l list) find(name string) (start, end int, ok bool) {
+	if len(l) == 0 {
+		return 0, 0, false
+	}
 	quoted := make(list, 0, 80).withItem(name)
 	for start < len(l) {
 		item, _, _ := bytes.Cut(l[start:], []byte(itemSeparator))

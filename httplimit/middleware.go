@@ -99,7 +99,8 @@ func (g *gate) withLogger(r *http.Request) *http.Request {
 
 func (g *gate) serve(w http.ResponseWriter, r *http.Request, next http.Handler, reqs []redislimit.Request) {
 	ctx := r.Context()
-	permit, d, err := g.Admit(ctx, reqs)
+	var d redislimit.Decision
+	permit, err := g.Admit(ctx, reqs, &d)
 	switch {
 	case err != nil:
 		g.fail(w, r, err)

@@ -59,7 +59,8 @@ func statusProblem(status int, detail string) problem {
 func refusalProblem(d *redislimit.Decision, hidden hiddenLimits) problem {
 	p := statusProblem(http.StatusTooManyRequests, "A rate limit was exceeded. Retry-After says when to try again.")
 	p.Type = quotaExceeded
-	for _, part := range partsOf(d) {
+	for i := range max(len(d.Parts), 1) {
+		part := partOf(d, i)
 		name := part.Limit.Name()
 		if !part.Allowed && !hidden.contains(&part.Limit) && !slices.Contains(p.Violated, name) {
 			p.Violated = append(p.Violated, name)

@@ -11,21 +11,19 @@ import (
 	"github.com/redislimit/redislimit"
 )
 
-// Decide makes the cheapest call that covers reqs, which must not be empty.
-func Decide(ctx context.Context, l *redislimit.Limiter, reqs []redislimit.Request) (*redislimit.Permit, redislimit.Decision, error) {
-	first := &reqs[0]
-	if len(reqs) == 1 && !NeedsPermit(*first) {
-		d, err := l.AllowN(ctx, first.Key, first.Limit, cmp.Or(first.Cost, 1))
-		return nil, d, err
+// decide fills in d by the cheapest call that covers reqs, which must not be empty.
+func decide(ctx context.Context, l *redislimit.Limiter, reqs []redislimit.Request, d *redislimit.Decision) (permit *redislimit.Permit, err error) {
+	switch first := &reqs[0]; {
+	case len(reqs) == 1 && !NeedsPermit(*first):
+		*d, err = l.AllowN(ctx, first.Key, first.Limit, cmp.Or(first.Cost, 1))
+	case len(reqs) == 1 && (first.Cost == 0 || first.Cost == 1):
+		permit, *d, err = l.Acquire(ctx, first.Key, first.Limit)
+	case slices.ContainsFunc(reqs, NeedsPermit):
+		permit, *d, err = l.AcquireAll(ctx, reqs...)
+	default:
+		*d, err = l.AllowAll(ctx, reqs...)
 	}
-	if len(reqs) == 1 && (first.Cost == 0 || first.Cost == 1) {
-		return l.Acquire(ctx, first.Key, first.Limit)
-	}
-	if slices.ContainsFunc(reqs, NeedsPermit) {
-		return l.AcquireAll(ctx, reqs...)
-	}
-	d, err := l.AllowAll(ctx, reqs...)
-	return nil, d, err
+	return permit, err
 }
 
 // NeedsPermit reports whether req is for a Concurrency limit.

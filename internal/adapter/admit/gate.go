@@ -60,28 +60,27 @@ func (g *Gate) Request(ctx context.Context, limit redislimit.Limit, key string, 
 	return redislimit.Request{Key: key, Limit: limit}, nil
 }
 
-// Admit decides reqs, which must not be empty, and waits out any Delay. If ctx
-// ends first, or its deadline says that it will, the units and the permit go
+// Admit fills in d for reqs, which must not be empty, and waits out any Delay. If
+// ctx ends first, or its deadline says that it will, the units and the permit go
 // back and the error is the context's. Otherwise the caller releases the permit.
-func (g *Gate) Admit(ctx context.Context, reqs []redislimit.Request) (*redislimit.Permit, redislimit.Decision, error) {
+func (g *Gate) Admit(ctx context.Context, reqs []redislimit.Request, d *redislimit.Decision) (*redislimit.Permit, error) {
 	if g.Limiter == nil {
-		return nil, redislimit.Decision{}, ErrNoLimiter
+		return nil, ErrNoLimiter
 	}
 	reqs, err := SkipKeyless(reqs)
 	if err != nil {
-		return nil, redislimit.Decision{}, err
+		return nil, err
 	}
-	permit, d, err := Decide(ctx, g.Limiter, reqs)
+	permit, err := decide(ctx, g.Limiter, reqs, d)
 	if err != nil || !d.Allowed || d.Delay <= 0 {
-		return permit, d, err
+		return permit, err
 	}
 	if err := sleep(ctx, d.Delay); err != nil {
-		unused := d                           // A copy, so that d needn't live on the heap.
-		_ = g.Limiter.Settle(ctx, &unused, 0) // At worst the charge stands.
+		_ = g.Limiter.Settle(ctx, new(*d), 0) // A copy, so that d needn't live on the heap. At worst the charge stands.
 		_ = permit.Release(ctx)               // At worst the permit expires by itself.
-		return nil, d, err
+		return nil, err
 	}
-	return permit, d, nil
+	return permit, nil
 }
 
 // SkipKeyless lets a request do without a key for limits that refuse nobody, so
