@@ -308,7 +308,7 @@ func (n *line) askForEach() {
 			mayHaveRun := slices.ContainsFunc(a.results, func(r result) bool { return r.mayHaveRun })
 			n.fail(group[i:i+1], result{err: a.err, mayHaveRun: mayHaveRun}, a.results != nil && a.results[w.chosen()].err != nil)
 		case a.d.Allowed:
-			if w.decision, w.permit = &a.d, a.permit; w.ended {
+			if w.decision, w.permit = new(a.d), a.permit; w.ended {
 				n.limiter.spawn(func() { n.limiter.undoAll(w) })
 			}
 			n.hear(w, a.reqs, a.results)

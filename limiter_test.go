@@ -168,3 +168,32 @@ func TestTheFullestBatchesFitOnMiniredis(t *testing.T) {
 		t.Errorf("caller %d got %+v, want Remaining 5", i, decisions[i])
 	}
 }
+
+// The requests of an AllowAll are decided one inside another, so each needs its own state and room on Lua's stack.
+func TestTheLongestAllowAllChargesAllOrNoneUnderEveryAlgorithm(t *testing.T) {
+	for _, limitOf := range []func(n int64) redislimit.Limit{
+		func(n int64) redislimit.Limit { return redislimit.TokenBucket("a", 1, time.Hour, n) },
+		func(n int64) redislimit.Limit { return redislimit.FixedWindow("a", n, time.Hour).Penalty(time.Minute) },
+		func(n int64) redislimit.Limit { return redislimit.SlidingLog("a", n, time.Hour) },
+		func(n int64) redislimit.Limit { return redislimit.FairShare("a", 1, time.Hour, 10*n).For("m", 1) },
+	} {
+		const tightest = redislimit.MaxRequests / 2
+		reqs := make([]redislimit.Request, redislimit.MaxRequests)
+		for i := range reqs {
+			reqs[i] = redislimit.Request{Key: fmt.Sprint(i), Limit: limitOf(1000), Cost: int64(i + 1)}
+		}
+		reqs[tightest].Limit = redislimit.SlidingWindow("b", 2*(tightest+1), time.Hour, time.Minute)
+		_, onRedis := stoppedAtNoon(t)
+		for _, limiter := range []*redislimit.Limiter{onRedis, inMemory(t, redislimit.WithClock(func() time.Time { return noon }))} {
+			for calls := int64(1); calls <= 3; calls++ {
+				d, err := limiter.AllowAll(t.Context(), reqs...)
+				noError(t, err)
+				wantEqual(t, "Allowed", d.Allowed, calls <= 2)
+				for i, part := range d.Parts {
+					wantEqual(t, fmt.Sprint("Used under ", part.Limit), part.Used, min(calls, 2)*reqs[i].Cost)
+					wantEqual(t, fmt.Sprint("Allowed under ", part.Limit), part.Allowed, d.Allowed || i != tightest)
+				}
+			}
+		}
+	}
+}

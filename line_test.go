@@ -429,3 +429,37 @@ func TestAWaiterPastItsLocalShareFailsAlone(t *testing.T) {
 		waiters.add(5, 1, waitsFor(limiter, limit, 1)).callers.Wait()
 	})
 }
+
+func TestNobodyPassesAWaiterWhoseOwnCallIsOnItsWay(t *testing.T) {
+	for _, limit := range []redislimit.Limit{redislimit.TokenBucket("a", 10, time.Second, 10), redislimit.SlidingLog("a", 10, time.Second)} {
+		inBubble(t, func(t *testing.T, b *bubble) {
+			limiter := b.replica()
+			noError(t, waitsFor(limiter, limit, 7)(t.Context()))
+			b.delayReplies(50 * time.Millisecond)
+			first := newCrowd(t).add(1, 1, waitsFor(limiter, limit, 8))
+			time.Sleep(time.Millisecond)
+			b.delayReplies(0)
+			second := newCrowd(t).add(1, 1, waitsFor(limiter, limit, 1))
+			time.Sleep(time.Minute)
+			if ahead, behind := first.dismiss(), second.dismiss(); len(ahead) != 1 || len(behind) != 1 || behind[0]+time.Millisecond < ahead[0] {
+				t.Errorf("under %v the first waiter left after %v, and the second after %v", limit, ahead, behind)
+			}
+		})
+	}
+}
+
+func TestAWaiterWhoLeavesDuringItsOwnCallIsNotCharged(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *bubble) {
+		limiter, limit := b.replica(), redislimit.SlidingLog("a", 10, time.Hour)
+		noError(t, waitsFor(limiter, limit, 1)(t.Context()))
+		b.delayReplies(50 * time.Millisecond)
+		behind := newCrowd(t)
+		time.AfterFunc(time.Millisecond, func() { behind.add(1, 1, waitsFor(limiter, limit, 2)) })
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+		defer cancel()
+		wantError(t, waitsFor(limiter, limit, 5)(ctx), context.DeadlineExceeded)
+		time.Sleep(time.Second)
+		wantEqual(t, "the waiters admitted behind it", len(behind.dismiss()), 1)
+		wantEqual(t, "Used", peek(t, limiter, limit).Used, 3)
+	})
+}

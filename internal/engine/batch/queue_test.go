@@ -293,3 +293,26 @@ func TestARedirectThatComesTooLateIsNoOutage(t *testing.T) {
 		}
 	})
 }
+
+func TestAFewJobsWaitForTheBatchAheadUnlessTripsAreSlow(t *testing.T) {
+	for latency, wantsOwnTrip := range map[time.Duration]bool{longestHold / 2: false, 2 * longestHold: true} {
+		synctest.Test(t, func(t *testing.T) {
+			n := startNode(t, latency)
+			// Two lone jobs occupy the usual workers, so that the rest leave as one batch.
+			for i := range usualWorkers + tripsWorth {
+				n.start(t.Context())
+				if i < usualWorkers {
+					synctest.Wait()
+				}
+			}
+			time.Sleep(latency * 3 / 2)
+			want := latency * 3 / 2
+			if wantsOwnTrip {
+				want = latency
+			}
+			if took, err := n.call(t.Context()); took != want || err != nil {
+				t.Errorf("with trips of %v a job took %v, with error %v; want %v", latency, took, err, want)
+			}
+		})
+	}
+}
