@@ -96,3 +96,36 @@ func TestTheCallersOfAHotKeyEndInTimeWhenRedisStalls(t *testing.T) {
 		})
 	}
 }
+
+func TestCallersOfAHotKeyWhoLeaveBeforeTheirTripAreNotCharged(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *bubble) {
+		const n, stallsAt, stall = 100_000, 5 * time.Millisecond, 50 * time.Millisecond
+		limiter, limit := b.replica(), redislimit.SlidingWindow("a", n, time.Hour, time.Minute)
+		b.delayReplies(quickLink)
+		time.AfterFunc(stallsAt+quickLink/2, func() { b.stall.Store(time.Now().Add(stall).UnixMicro()) })
+
+		var mu sync.Mutex
+		var used []int64
+		var halves sync.WaitGroup
+		for _, patience := range []time.Duration{stall / 2, stall + 2*stallsAt} {
+			ctx, cancel := context.WithTimeout(t.Context(), patience+quickLink/3)
+			defer cancel()
+			until := time.Now().Add(stall)
+			halves.Go(func() {
+				hammer(ctx, limiter, limit, func(d redislimit.Decision, _ error) bool {
+					mu.Lock()
+					defer mu.Unlock()
+					if d.Allowed {
+						used = append(used, d.Used)
+					}
+					return d.Allowed && time.Now().Before(until)
+				})
+			})
+		}
+		halves.Wait()
+		slices.Sort(used)
+		admitted := int64(len(used))
+		wantEqual(t, "the different numbers seen", int64(len(slices.Compact(used))), admitted)
+		wantEqual(t, "Used", peek(t, limiter, limit).Used, admitted)
+	})
+}

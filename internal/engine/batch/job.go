@@ -62,10 +62,7 @@ func (p *Pool) Get(ctx context.Context, verb script.Verb) *Job {
 func (p *Pool) Wait(job *Job, read func(done *script.Op, place int64)) (mayHaveRun bool, err error) {
 	if m, ctx, place := job.merge, job.ctx, job.place; m != nil {
 		p.put(job) // at once, so that the next caller finds it in this processor's cache
-		if mayHaveRun, err = m.wait(ctx); err == nil {
-			read(&m.job.Op, place)
-		}
-		return mayHaveRun, err
+		return m.wait(ctx, place, read)
 	}
 	if err := job.Wait(); err != nil {
 		return job.sent, err // a trip may still be using the job

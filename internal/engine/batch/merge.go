@@ -3,6 +3,7 @@ package batch
 import (
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/redislimit/redislimit/internal/engine/script"
@@ -17,8 +18,6 @@ const (
 
 // A merge is one job for all the callers who ask the same of a hot key. They wait on one channel and work
 // out their own answers, so a worker's time doesn't grow with them.
-//
-// A caller can't be taken out of it again. So jobs are merged only while the node answers within a moment.
 type merge struct {
 	job      Job
 	wakeUp   chan struct{} // closed by the reminder or the end, whichever is first
@@ -26,9 +25,15 @@ type merge struct {
 	reminded bool
 	ended    chan struct{}
 	err      error
+
+	mu        sync.Mutex
+	leaving   int64 // callers who have left since the job was last written
+	hasGaps   bool  // some were left out, so the rest take new places
+	nextPlace atomic.Int64
 }
 
-// join adds a job to the merge that asks for the same, and reports whether it could.
+// join adds a job to the merge that asks for the same, and reports whether it could. A merge has its first
+// caller's deadline, so callers join only while the node answers within a moment.
 func (q *Queue) join(job *Job) bool {
 	if !q.hot || !q.reminder.enabled || !job.CanMerge() || job.Orphaned != nil {
 		return false
@@ -43,10 +48,32 @@ func (q *Queue) join(job *Job) bool {
 		return false
 	}
 	m := &merge{wakeUp: make(chan struct{}), ended: make(chan struct{})}
-	m.job.Op = script.Op{Verb: job.Verb, Parts: slices.Clone(job.Parts), Gate: &m.job}
+	m.job.Op = script.Op{Verb: job.Verb, Parts: slices.Clone(job.Parts), Gate: m}
 	m.job.ctx, m.job.merge = context.Background(), m
 	job.merge, job.place, q.merges = m, 0, append(q.merges, m)
 	q.enqueue(&m.job)
+	return true
+}
+
+// Pass marks the job as sent for the callers who are still waiting, if there are any.
+func (m *merge) Pass() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.leaving == m.job.Calls() {
+		return false
+	}
+	m.job.Repeats, m.leaving, m.hasGaps = m.job.Repeats-m.leaving, 0, m.hasGaps || m.leaving > 0
+	return m.job.Pass()
+}
+
+// leave takes a caller out, and reports whether that was in time.
+func (m *merge) leave() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.job.state.Load() != waiting {
+		return false
+	}
+	m.leaving++
 	return true
 }
 
@@ -64,13 +91,21 @@ func (m *merge) end(err error) {
 	m.wake(false)
 }
 
-func (m *merge) wait(ctx context.Context) (mayHaveRun bool, err error) {
+// wait is [Pool.Wait] for the caller in one place.
+func (m *merge) wait(ctx context.Context, place int64, read func(*script.Op, int64)) (mayHaveRun bool, err error) {
 	if <-m.wakeUp; m.reminded {
 		select {
 		case <-m.ended:
 		case <-ctx.Done():
-			return true, ctx.Err()
+			return !m.leave(), ctx.Err()
 		}
 	}
-	return m.job.sent, m.job.unlessStale(m.err)
+	if m.err != nil {
+		return m.job.sent, m.job.unlessStale(m.err)
+	}
+	if m.hasGaps {
+		place = m.nextPlace.Add(1) - 1
+	}
+	read(&m.job.Op, place)
+	return true, nil
 }
