@@ -3,6 +3,7 @@ package redislimit
 import (
 	"time"
 
+	"github.com/redislimit/redislimit/internal/engine/calendar"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
@@ -82,7 +83,7 @@ type (
 	holder interface{ givesPermits() }
 	// A dated algorithm's numbers depend on Redis's time. That is 0 until a call has shown them to be wrong.
 	dated interface {
-		currentNumbers(c *periodCache, l spec, zone string, serverTime int64) [4]int64
+		currentNumbers(periods *calendar.Periods, l spec, zone string, serverTime int64) [4]int64
 	}
 	// A worker says what a verb can cost Redis beyond the usual, in keys' worth, which keeps scripts short.
 	worker interface {

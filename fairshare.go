@@ -70,17 +70,9 @@ const AlgorithmFairShare Algorithm = "fair_share"
 
 var fairShareFile = &script.File{Name: "fairshare"}
 
-type fairShare struct{}
+type fairShare struct{ draining }
 
 func (fairShare) id() Algorithm { return AlgorithmFairShare }
-
-func (fairShare) describe(l spec) string { return tokenBucket{}.describe(l) }
-
-func (fairShare) validate(l spec) error { return tokenBucket{}.validate(l) }
-
-func (fairShare) resize(l spec, n, burst int64) (int64, int64) {
-	return tokenBucket{}.resize(l, n, burst)
-}
 
 func (fairShare) checkCall(l spec, wholeKey bool) error {
 	if l.memberID != 0 || wholeKey && l.weight != 0 {
@@ -95,10 +87,6 @@ func (fairShare) rule(l spec) script.Rule {
 		File: fairShareFile, State: script.State{Code: "p", Period: per},
 		Numbers: [4]int64{max(l.n, 1), per, l.memberID, int64(l.weight)},
 	}
-}
-
-func (fairShare) untilLevel(l spec, r script.Report, level int64) time.Duration {
-	return bucketIn(l, &r).untilLevel(level)
 }
 
 func (fairShare) refundArgs(_ spec, c charge, _ int64) []int64 {

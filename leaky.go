@@ -25,7 +25,11 @@ func (leakyBucket) describe(l spec) string { return fmt.Sprintf("%s, capacity %d
 
 func (leakyBucket) validate(l spec) error { return validateBucket(l, "capacity") }
 
-func (leakyBucket) rule(l spec) script.Rule { return bucketRule(l, "l") }
+func (b leakyBucket) rule(l spec) script.Rule {
+	r := b.tokenBucket.rule(l)
+	r.State.Code = "l"
+	return r
+}
 
 // turnLevel is the call's own cost, since it goes when all the units ahead of it have drained.
 func (leakyBucket) turnLevel(_ spec, cost int64) int64 { return cost }

@@ -84,8 +84,7 @@ func (w *waiter) chosen() int {
 	return slices.IndexFunc(w.choices, func(c choice) bool { return c.asked == w.asked })
 }
 
-// arrive numbers a waiter. If it has nobody ahead, it may make its first call itself, and most find room
-// and so need no line. It must then be followed by leave or wait.
+// arrive numbers a waiter, and says whether it is to make its own call. If so, leave or wait must follow.
 func (s *lines) arrive(req *request, mayAsk bool) (arrival uint64, asks bool) {
 	hash := req.hash()
 	s.mu.Lock()
@@ -99,7 +98,8 @@ func (s *lines) arrive(req *request, mayAsk bool) (arrival uint64, asks bool) {
 }
 
 // leave is for a waiter whose own call has decided it.
-func (s *lines) leave(hash uint64) {
+func (s *lines) leave(req *request) {
+	hash := req.hash()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.startHeld(hash)

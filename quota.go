@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/redislimit/redislimit/internal/engine/calendar"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
@@ -92,48 +90,12 @@ var quotaCodes = func() map[Period]string {
 
 // rule leaves the numbers, which are the period's bounds, to currentNumbers.
 func (quota) rule(l spec) script.Rule {
-	return script.Rule{File: fixedFile, State: script.State{Code: quotaCodes[l.period], Zone: zoneID(l.zone)}}
+	return script.Rule{File: fixedFile, State: script.State{Code: quotaCodes[l.period], Zone: calendar.ZoneID(l.zone)}}
 }
 
-// zoneID goes by the offset of a zone that has only one, since time.FixedZone's names mean nothing.
-func zoneID(zone *time.Location) string {
-	epoch := time.Unix(0, 0).In(zone)
-	if start, end := epoch.ZoneBounds(); !start.IsZero() || !end.IsZero() {
-		return zone.String()
-	}
-	if _, offset := epoch.Zone(); offset != 0 {
-		return strconv.Itoa(offset)
-	}
-	return ""
-}
-
-// A periodCache remembers the period that Redis's clock was last found in. Lua has no calendar, so a call
-// carries that period's bounds. When they are wrong the script answers with its time, and nothing else.
-type periodCache struct {
-	bounds *lru.Cache[periodID, [4]int64]
-}
-
-type periodID struct {
-	period Period
-	zone   string
-}
-
-func newPeriodCache() *periodCache {
-	const size = 4096
-	bounds, _ := lru.New[periodID, [4]int64](size) // fails only for a size below 1
-	return &periodCache{bounds}
-}
-
-func (quota) currentNumbers(c *periodCache, l spec, zone string, serverTime int64) [4]int64 {
-	id, at := periodID{l.period, zone}, time.UnixMicro(serverTime)
-	if serverTime == 0 {
-		if numbers, ok := c.bounds.Peek(id); ok {
-			return numbers
-		}
-		at = time.Now()
-	}
-	b := calendar.Cycle{Unit: l.period.unit(), FirstDay: l.period.firstDay(), Zone: l.zone}.Around(at)
-	numbers := [4]int64{0, b.Start.UnixMicro(), b.End.UnixMicro(), b.NextEnd.UnixMicro()}
-	c.bounds.Add(id, numbers)
-	return numbers
+// Lua has no calendar, so a call carries the bounds of the period that Redis's clock was last found in. When
+// they are wrong the script answers with its time, and nothing else.
+func (quota) currentNumbers(periods *calendar.Periods, l spec, zone string, serverTime int64) [4]int64 {
+	b := periods.Current(calendar.Cycle{Unit: l.period.unit(), FirstDay: l.period.firstDay(), Zone: l.zone}, zone, serverTime)
+	return [4]int64{0, b.Start.UnixMicro(), b.End.UnixMicro(), b.NextEnd.UnixMicro()}
 }

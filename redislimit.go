@@ -19,6 +19,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redislimit/redislimit/internal/engine/batch"
+	"github.com/redislimit/redislimit/internal/engine/calendar"
 	"github.com/redislimit/redislimit/internal/engine/memory"
 	"github.com/redislimit/redislimit/internal/engine/script"
 	"github.com/redislimit/redislimit/internal/engine/transport"
@@ -43,7 +44,7 @@ type Limiter struct {
 	shared  backend
 	local   backend // decides for FailLocal
 	jobs    batch.Pool
-	periods *periodCache
+	periods *calendar.Periods
 	outages *outages
 	lines   lines
 	stats   *statsSource
@@ -102,7 +103,7 @@ func newLimiter(client redis.UniversalClient, opts []Option) (*Limiter, error) {
 		return nil, err
 	}
 
-	l := &Limiter{options: o, local: memory.New(scripts, o.prefix, o.maxKeys, o.clock), periods: newPeriodCache()}
+	l := &Limiter{options: o, local: memory.New(scripts, o.prefix, o.maxKeys, o.clock), periods: calendar.NewPeriods()}
 	l.shared, l.made = l.local, l.now()
 	if client != nil {
 		l.shared = transport.New(client, transport.Config{

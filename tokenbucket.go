@@ -20,13 +20,16 @@ const AlgorithmTokenBucket Algorithm = "token_bucket"
 
 var bucketFile = &script.File{Name: "tokenbucket", ShortString: true}
 
-type tokenBucket struct{}
+// draining is what all the algorithms with a rate and a burst have in common.
+type draining struct{}
+
+type tokenBucket struct{ draining }
 
 func (tokenBucket) id() Algorithm { return AlgorithmTokenBucket }
 
-func (tokenBucket) describe(l spec) string { return fmt.Sprintf("%s, burst %d", l.rate(), l.max) }
+func (draining) describe(l spec) string { return fmt.Sprintf("%s, burst %d", l.rate(), l.max) }
 
-func (tokenBucket) validate(l spec) error { return validateBucket(l, "burst") }
+func (draining) validate(l spec) error { return validateBucket(l, "burst") }
 
 func validateBucket(l spec, size string) error {
 	err := cmp.Or(checkPeriod("per", l.per, shortestPeriod), checkCount(size, l.max, min(l.n, 1), mostUnits))
@@ -41,19 +44,18 @@ func validateBucket(l spec, size string) error {
 
 func drainable(n int64, per time.Duration) int64 { return mulDiv(micros(century), n, 0, micros(per)) }
 
-func (tokenBucket) resize(l spec, n, burst int64) (int64, int64) {
+func (draining) resize(l spec, n, burst int64) (int64, int64) {
 	if burst == 0 {
 		burst = mulDiv(max(l.max, 0), n, l.n-1, l.n)
 	}
 	return n, clamp(burst, 1, min(drainable(n, max(l.per, shortestPeriod)), mostUnits))
 }
 
-func (tokenBucket) rule(l spec) script.Rule { return bucketRule(l, "t") }
-
-func bucketRule(l spec, code string) script.Rule {
+func (tokenBucket) rule(l spec) (r script.Rule) {
+	r.File, r.State.Code, r.State.Period = bucketFile, "t", micros(l.per)
 	// A suspended bucket can still be blocked or reset, and the script divides by its rate.
-	rate, per, keepsRate := max(l.n, 1), micros(l.per), flag(l.outdated)
-	return script.Rule{File: bucketFile, State: script.State{Code: code, Period: per}, Numbers: [4]int64{rate, per, keepsRate}}
+	r.Numbers = [4]int64{max(l.n, 1), r.State.Period, flag(l.outdated)}
+	return r
 }
 
 func (tokenBucket) explain(l spec, _ int64, r script.Report, cost int64) outlook {
@@ -84,7 +86,7 @@ func (tokenBucket) leaseTerm(_ int64, _ script.Report, args []int64) time.Durati
 // turnLevel is the burst, since a call may go as soon as it fits.
 func (tokenBucket) turnLevel(l spec, _ int64) int64 { return l.max }
 
-func (tokenBucket) untilLevel(l spec, r script.Report, level int64) time.Duration {
+func (draining) untilLevel(l spec, r script.Report, level int64) time.Duration {
 	return bucketIn(l, &r).untilLevel(level)
 }
 

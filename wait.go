@@ -40,21 +40,26 @@ func (l *Limiter) waitFor(ctx context.Context, d *Decision, asked Request) error
 	if !req.canRefuse() {
 		return l.take(ctx, op, d, []request{req}, asked.Cost)
 	}
+
+	// Most waiters find room, so one with nobody ahead tries without a line. A pacer has a turn for every call.
 	_, paced := req.limit.algorithm.(pacer)
 	arrival, asks := l.lines.arrive(&req, !paced && asked.Cost > 0)
 	var own *answered
 	if asks {
 		op.undo = ctx.Done() != nil
-		res := l.runOne(ctx, op, req)
-		if res.err == nil && fits(&req, &res) || res.err != nil && !res.isWorthRetrying() {
-			if l.lines.leave(req.hash()); res.err == nil {
-				l.explain(d, &req, &res, req.cost)
-				l.bill(d, &req, &res, asked.Cost)
-			}
+		switch res := l.runOne(ctx, op, req); {
+		case res.isWorthRetrying():
+			own = new(answered)
+		case res.err != nil:
+			l.lines.leave(&req)
 			return res.err
-		}
-		if own = new(answered); res.err == nil {
-			*own = answered{req: req, res: res, at: time.Now()}
+		case fits(&req, &res):
+			l.lines.leave(&req)
+			l.explain(d, &req, &res, req.cost)
+			l.bill(d, &req, &res, req.cost)
+			return nil
+		default:
+			own = &answered{req: req, res: res, at: time.Now()}
 		}
 	}
 	w := &waiter{ctx: ctx, arrival: arrival, asked: asked, req: req}

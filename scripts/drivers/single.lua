@@ -6,8 +6,9 @@ local input, keys = ARGV[#ARGV], KEYS[1] and KEYS or ARGV
 local time = redis.call('TIME')
 now = time[1] * 1e6 + time[2]
 
--- It is for Redis alone: memory keeps its functions, and after an error miniredis cuts them off from header.lua.
 local cause -- of the one operation's failure
+
+-- Only Redis gains by this. And after an error, miniredis would cut the functions off from header.lua.
 if not struct.isEmulated and string.byte(input) == 1 then
   local MORE, UNIT, MOST_AT = 2, 16, 6
   local most, _, _, cost, _, max, a, b, c, d, penalty, name = struct.unpack('>LLI4LBLLLLLLs', input, MOST_AT)
@@ -25,7 +26,8 @@ if not struct.isEmulated and string.byte(input) == 1 then
     if not ok then
       cause = units ~= 'SLOWPATH' and units
     elseif units and (units > 0 or penalty == 0) then
-      return struct.pack(third and '>LLLLLLL' or '>LLLL', now, units * UNIT + (third and MORE or 0), used, second, third, fourth or 0, fifth or 0)
+      local head = units * UNIT + (third and MORE or 0)
+      return struct.pack(third and '>LLLLLLL' or '>LLLL', now, head, used, second, third, fourth or 0, fifth or 0)
     end
   end
 end

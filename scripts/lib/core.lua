@@ -12,7 +12,8 @@
 --   report   two to five numbers for the Go file to explain, the first being the whole units in use
 --
 -- If the key isn't one short string, the file also returns {read, saveHeader, reset}, as header.lua describes.
--- admit may have the operation's other requests decided. Each of those has its own copy of the file's locals.
+-- decide calls admit before it writes, since admit may have the operation's other requests decided. Each
+-- of those has its own copy of the file's locals.
 --
 -- Redis runs a script's whole text on every call, and each function that it makes takes time. So the
 -- scripts have few functions, and make the rarely needed ones only when they are needed.
