@@ -3,7 +3,6 @@ package redislimit
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/redislimit/redislimit/internal/engine/batch"
 	"github.com/redislimit/redislimit/internal/engine/script"
@@ -61,10 +60,7 @@ func (l *Limiter) start(ctx context.Context, c *call, at site, serverTime int64)
 // describe adds a request to an operation, in the script's terms.
 func (l *Limiter) describe(to *script.Op, op *operation, req *request, at site, serverTime int64) {
 	limit, spec := &req.limit, req.specAt(at)
-	to.Parts = slices.Grow(to.Parts, 1)[:len(to.Parts)+1] // its answer needn't be cleared
-	part := &to.Parts[len(to.Parts)-1]
-	rule := &part.Rule
-	part.Tag, part.Cost, part.Soft, *rule = req.tag, min(req.cost, mostUnits+1), limit.shadow, limit.algorithm.rule(spec)
+	rule := limit.algorithm.rule(spec)
 	rule.State.Name, rule.State.Shadow, rule.Max = limit.name, limit.shadow, spec.max
 	if at == inLocal && op.needed(req) <= limit.max {
 		rule.Max = max(rule.Max, op.needed(req)) // a cost above the share fits just when nothing counts
@@ -75,6 +71,7 @@ func (l *Limiter) describe(to *script.Op, op *operation, req *request, at site, 
 	if a, ok := limit.algorithm.(dated); ok {
 		rule.Numbers = a.currentNumbers(l.periods, spec, rule.State.Zone, serverTime)
 	}
+	to.Add(req.tag, min(req.cost, mostUnits+1), &rule)
 	if a, ok := limit.algorithm.(worker); ok {
 		to.Work += a.work(spec, op.verb)
 	}

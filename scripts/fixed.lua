@@ -10,46 +10,49 @@
 --           second, and otherwise 16 digits of microseconds.
 
 local function decide(request, key, value, window, start, finish, nextFinish)
-  local MOST_UNITS, fromFirst = 2 ^ 52, start == 1
-
   -- A window that opens now closes at `ends`. One that closes after `latest` shows a clock step.
-  local ends, latest, tick = finish, nextFinish, 1e6
-  if window == 0 and (now < start or now >= finish) then
-    error('WRONGPERIOD', 0)
-  elseif window > 0 and fromFirst then
-    ends, latest, tick = now + window, now + window, 1
-  elseif window > 0 then
+  local MOST_UNITS, ends, latest, inSeconds = 2 ^ 52, finish, nextFinish, true
+  if window > 0 and start == 0 then
     ends = now - now % window + window
-    latest, tick = ends + window, window % 1e6 == 0 and 1e6 or 1
+    latest, inSeconds = ends + window, window % 1e6 == 0
+  elseif window > 0 then
+    ends, latest, inSeconds = now + window, now + window, false
+  elseif now < start or now >= finish then
+    error('WRONGPERIOD', 0)
   end
 
-  -- Refill.
+  -- Refill. The usual value is short enough to be read as one number.
   local count, isOpen, stepped = 0, false, false
   if value then
-    -- The usual value is short enough to be read as one number.
-    local number, storedCount, storedEnds = tick == 1e6 and #value <= 15 and tonumber(value)
-    if number and number >= 1e10 then
+    local number, storedCount, storedEnds = inSeconds and #value <= 15 and tonumber(value)
+    if number and number >= 1e10 and number % 1 == 0 and number < 1e15 then
       storedEnds = number % 1e10
-      storedCount = (number - storedEnds) / 1e10
+      storedCount, storedEnds = (number - storedEnds) / 1e10, storedEnds * 1e6
     else
-      local digits = tick == 1e6 and 10 or 16
+      local digits = inSeconds and 10 or 16
       storedCount, storedEnds = tonumber(string.sub(value, 1, -digits - 1)), tonumber(string.sub(value, -digits))
-      storedCount = storedCount and storedEnds and storedCount >= 0 and storedCount % 1 == 0 and storedCount
+      if not (storedCount and storedEnds and storedCount >= 0 and storedCount <= MOST_UNITS and storedCount % 1 + storedEnds % 1 == 0) then
+        return
+      end
+      storedEnds = inSeconds and storedEnds * 1e6 or storedEnds
     end
-    if not storedCount or storedCount > MOST_UNITS or storedEnds % 1 ~= 0 then
-      return
-    elseif storedEnds * tick > latest then
+    if storedEnds > latest then
       -- The count stands for a whole window at least, so it can't end sooner than it would have.
       count, ends, isOpen, stepped = storedCount, latest, true, true
-      headers().fence(request, storedEnds * tick)
-    elseif storedEnds * tick > now then
-      count, ends, isOpen = storedCount, storedEnds * tick, true
+      headers().fence(request, storedEnds)
+    elseif storedEnds > now then
+      count, ends, isOpen = storedCount, storedEnds, true
     end
   end
 
   -- Compare.
-  local units, before = admit(request, request.max - count), count
-  if request.verb == 'refund' then
+  local units = admit(request, request.max - count)
+  if units > 0 and count > 0 and count + units < (inSeconds and 9e8 or 900) and not request.header then
+    -- Store, in the cheapest way. INCRBY has 63 bits, and would go wrong on a count of 0 or behind a header.
+    local one = inSeconds and '10000000000' or '10000000000000000'
+    redis.call('INCRBY', key, units == 1 and one or string.format('%d%s', units, string.sub(one, 2)))
+    return units, ends, count + units, ends
+  elseif request.verb == 'refund' then
     local most, chargedEnds = headers().refundable(request)
     units = chargedEnds == ends and math.min(most, count) or 0
     count = count - units
@@ -58,12 +61,9 @@ local function decide(request, key, value, window, start, finish, nextFinish)
     count = count + units
   end
 
-  -- Store. INCRBY has 63 bits, and would go wrong on a count of 0 or behind a header.
-  if count > before and before > 0 and count < (tick == 1e6 and 9e8 or 900) and not request.header then
-    local one = tick == 1e6 and '10000000000' or '10000000000000000'
-    redis.call('INCRBY', key, units == 1 and one or string.format('%d%s', units, string.sub(one, 2)))
-  elseif units > 0 or stepped and request.mayWrite then
-    write(request, key, string.format(tick == 1e6 and '%d%010d' or '%d%016d', count, ends / tick), expiry(ends - now))
+  -- Store.
+  if units > 0 or stepped and request.mayWrite then
+    write(request, key, string.format(inSeconds and '%d%010d' or '%d%016d', count, inSeconds and ends / 1e6 or ends), expiry(ends - now))
   end
   return units, (isOpen or count > 0) and ends or now, count, ends
 end

@@ -77,7 +77,7 @@ while at < #input do
   at = from
 end
 
-local reply = struct.pack(string.rep('>L', #output), unpack(output))
+local reply = struct.pack('>' .. string.rep('L', #output), unpack(output))
 if not (failures and failures[2]) then
   return reply
 end

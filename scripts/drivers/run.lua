@@ -33,7 +33,7 @@ local function run(request, keys, values, output, from, to, step, argumentLists)
       end
     end
 
-    local size, head, header = #output, units * UNIT, request.header
+    local size, head, header = #output, third and units * UNIT + MORE or units * UNIT, request.header
     if units ~= wanted or header then
       local fit = units ~= wanted and request.fit -- admit may not have counted, if all were admitted
       local penalty = fit and fit < request.least and request.penalty or 0
@@ -43,7 +43,7 @@ local function run(request, keys, values, output, from, to, step, argumentLists)
       end
       head = head + (fit and fit * request.cost > units and FITS or 0) + (header and HAS_HEADER or 0)
     end
-    output[size + 1], output[size + 2], output[size + 3] = third and head + MORE or head, used, second
+    output[size + 1], output[size + 2], output[size + 3] = head, used, second
     if third then
       output[size + 4], output[size + 5], output[size + 6], size = third, fourth or 0, fifth or 0, size + 3
     end

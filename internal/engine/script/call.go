@@ -122,7 +122,7 @@ func (r *run) join(op *Op) bool {
 // sameLimit reports whether the script is told the same of two parts' limits.
 func sameLimit(a, b *Part) bool {
 	return a.Rule.Max == b.Rule.Max && a.Rule.Numbers == b.Rule.Numbers && a.Rule.Penalty == b.Rule.Penalty &&
-		a.Rule.File == b.Rule.File && a.Soft == b.Soft
+		a.Rule.File == b.Rule.File && a.Rule.State.Shadow == b.Rule.State.Shadow
 }
 
 // Fail fails every operation of the call.

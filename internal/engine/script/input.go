@@ -90,7 +90,7 @@ func (c *Call) appendRun(input []byte, r, previous *run) []byte {
 
 func appendLimit(input []byte, verb string, part *Part) []byte {
 	rule, binds := &part.Rule, byte(1)
-	if part.Soft {
+	if rule.State.Shadow {
 		binds = 0
 	}
 	input = appendNumbers(appendNumbers(appendNumbers(input, rule.Max), rule.Numbers[:]...), rule.Penalty)

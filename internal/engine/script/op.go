@@ -5,6 +5,7 @@ package script
 import (
 	"errors"
 	"math"
+	"slices"
 )
 
 // A File is an algorithm's Lua file.
@@ -132,13 +133,22 @@ func (op *Op) wanted() bool {
 
 // A Part is what an operation asks of one key.
 type Part struct {
+	Rule Rule
 	Tag  string // see Tag
 	Cost int64  // 0 only for a Look
-	Soft bool   // it can't refuse the other parts
-	Rule Rule
 
 	Answer Answer
 	Err    error
+}
+
+// Add appends a part, in the memory of an earlier one if there is any. That mostly has the rule already,
+// and leaving it unwritten keeps it in the caches of both the caller's processor and the worker's.
+func (op *Op) Add(tag string, cost int64, rule *Rule) {
+	op.Parts = slices.Grow(op.Parts, 1)[:len(op.Parts)+1]
+	part := &op.Parts[len(op.Parts)-1]
+	if part.Tag, part.Cost = tag, cost; part.Rule != *rule {
+		part.Rule = *rule
+	}
 }
 
 // An Answer is what the script decided, and the state that it left. Times are µs since 1970.
