@@ -27,9 +27,6 @@ type Job struct {
 	failedAt time.Duration // when its node failed it, or 0
 	merge    *merge        // the one that it has joined, or is the job of
 	place    int64         // among the merge's callers
-
-	watchesLater bool // Wait ignores the context until it gets a reminder
-	owedReminder bool // under the queue's lock
 }
 
 // staleFailure is how long a caller may take to wake up to a failure, and still blame the node.
@@ -49,7 +46,7 @@ type Pool struct{ free sync.Pool }
 func (p *Pool) Get(ctx context.Context, verb script.Verb) *Job {
 	job, ok := p.free.Get().(*Job)
 	if !ok {
-		job = &Job{done: make(chan error, 2)} // for a reminder and the end
+		job = &Job{done: make(chan error, 1)}
 		job.Gate = job
 	}
 	job.ctx, job.Verb, job.Parts, job.Args, job.Work = ctx, verb, job.Parts[:0], job.Args[:0], 0
@@ -73,7 +70,7 @@ func (p *Pool) Wait(job *Job, read func(done *script.Op, place int64)) (mayHaveR
 }
 
 func (p *Pool) put(job *Job) {
-	job.ctx, job.Orphaned, job.merge, job.Urgent, job.Alone, job.watchesLater = nil, nil, nil, false, false, false
+	job.ctx, job.Orphaned, job.merge, job.Urgent, job.Alone = nil, nil, nil, false, false
 	p.free.Put(job)
 }
 
@@ -117,14 +114,6 @@ func (j *Job) Finish(err error) bool {
 	return true
 }
 
-func (j *Job) remind() {
-	if j.merge != nil {
-		j.merge.wake(true)
-	} else {
-		j.done <- errReminder
-	}
-}
-
 // Wait returns when a job that wasn't merged is finished, or its context ends.
 func (j *Job) Wait() error {
 	if j.isFinished() {
@@ -142,11 +131,6 @@ func (j *Job) unlessStale(err error) error {
 }
 
 func (j *Job) receive() error {
-	if j.watchesLater {
-		if err := <-j.done; !errors.Is(err, errReminder) {
-			return err
-		}
-	}
 	if ended := j.ctx.Done(); ended != nil {
 		select {
 		case err := <-j.done:

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
@@ -14,6 +15,9 @@ const (
 	mostMerges = 16
 	// hotCalls is how many callers ask for each thing, on average, in a batch that is worth merging.
 	hotCalls = 8
+	// A merge's callers don't watch their contexts at first, since parking on one channel is quicker than a
+	// select. They are reminded to after reminderAge, and before twice that.
+	reminderAge = time.Millisecond
 )
 
 // A merge is one job for all the callers who ask the same of a hot key. They wait on one channel and work
@@ -35,7 +39,7 @@ type merge struct {
 // join adds a job to the merge that asks for the same, and reports whether it could. A merge has its first
 // caller's deadline, so callers join only while the node answers within a moment.
 func (q *Queue) join(job *Job) bool {
-	if !q.hot || !q.reminder.enabled || !job.CanMerge() || job.Orphaned != nil {
+	if !q.hot || !job.CanMerge() || job.Orphaned != nil {
 		return false
 	}
 	i := slices.IndexFunc(q.merges, func(m *merge) bool { return m.job.AsksAs(&job.Op) })
@@ -51,8 +55,33 @@ func (q *Queue) join(job *Job) bool {
 	m.job.Op = script.Op{Verb: job.Verb, Parts: slices.Clone(job.Parts), Gate: m}
 	m.job.ctx, m.job.merge = context.Background(), m
 	job.merge, job.place, q.merges = m, 0, append(q.merges, m)
-	q.enqueue(&m.job)
+	if q.enqueue(&m.job); !q.reminder.armed {
+		q.reminder.set(reminderAge, q.remind)
+	}
 	return true
+}
+
+func (q *Queue) remind() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	now, owed := clock(), false
+	remindOld := func(jobs []*Job) {
+		for _, job := range jobs {
+			if m := job.merge; m != nil && q.waited(job, now) >= reminderAge {
+				q.hot = false
+				m.wake(true)
+			} else if m != nil {
+				owed = true
+			}
+		}
+	}
+	remindOld(q.line[q.head:])
+	for _, w := range q.busy {
+		remindOld(w.jobs)
+	}
+	if q.reminder.armed = false; owed {
+		q.reminder.set(reminderAge, q.remind)
+	}
 }
 
 // Pass marks the job as sent for the callers who are still waiting, if there are any.

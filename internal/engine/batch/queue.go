@@ -21,9 +21,11 @@ const (
 	// maxWeight keeps a script short, and within Lua's stack.
 	maxWeight = 256
 
-	// How many batches may be in flight. Two keep both Redis and this process busy, and more would only
-	// make them smaller. Full batches can't get any larger, and on a slow link jobs would time out in line.
-	usualWorkers    = 2
+	// How many batches may be in flight. With three, Redis has the next one while this process wakes the callers
+	// of the last, and more would only make them smaller. A hot key costs Redis so little that two do. Full
+	// batches can't get any larger, and on a slow link jobs would time out in line.
+	workersWhenHot  = 2
+	usualWorkers    = 3
 	workersWhenFull = 4
 	workersWhenSlow = 8
 
@@ -73,7 +75,7 @@ type Queue struct {
 	head     int
 	queued   int       // callers in line
 	merges   []*merge  // in line, and open to more callers
-	hot      bool      // the last batch's callers asked for few things
+	hot      bool      // the last batch was answered within a moment, and its callers asked for few things
 	busy     []*worker // with a batch, or about to take one
 	idle     []*worker
 	closed   bool
@@ -81,7 +83,7 @@ type Queue struct {
 	lastTrip time.Duration // how long it took, or how long an overdue one has taken
 	stats    Stats
 	watch    watchdog
-	reminder reminder
+	reminder timer
 	canary   canary
 	breaker  breaker
 }
@@ -131,7 +133,6 @@ func (q *Queue) Start(job *Job) bool {
 func (q *Queue) enqueue(job *Job) {
 	q.line, job.deadline = append(q.line, job), clock()+q.Timeout
 	q.arm()
-	q.deferWatching(job)
 }
 
 func (q *Queue) refusal(job *Job) error {
@@ -150,7 +151,7 @@ func (q *Queue) refusal(job *Job) error {
 
 // addWorker returns a worker to wake, if jobs are waiting and another batch may be sent.
 func (q *Queue) addWorker(slow bool) *worker {
-	workers := usualWorkers
+	workers := q.shares()
 	if slow {
 		workers = workersWhenSlow
 	} else if q.queued >= maxWeight {
@@ -180,6 +181,14 @@ func (q *Queue) worthATrip() bool {
 	return q.queued > 0 && (q.queued >= min(2*q.inFlight()-1, tripsWorth) || q.lastTrip > longestHold)
 }
 
+// shares is how many batches the callers are spread over.
+func (q *Queue) shares() int {
+	if q.hot {
+		return workersWhenHot
+	}
+	return usualWorkers
+}
+
 func (q *Queue) inFlight() (calls int) {
 	for _, w := range q.busy {
 		calls += w.calls
@@ -197,9 +206,9 @@ func (q *Queue) gather() {
 	const mostYields = 3
 	for yields, seen := 0, -1; yields < mostYields && q.gathering.Load(); yields++ {
 		q.mu.Lock()
-		queued := q.queued
+		queued, enough := q.queued, maxWeight/q.shares()
 		q.mu.Unlock()
-		if queued == seen || queued >= maxWeight/2 {
+		if queued == seen || queued >= enough {
 			return
 		}
 		seen = queued
@@ -207,10 +216,9 @@ func (q *Queue) gather() {
 	}
 }
 
-// take gives w the next batch. It leaves half of all the calls to another, so that Redis works on one while
-// this process works on the other.
+// take gives w the next batch, which is at most its share of all the calls.
 func (q *Queue) take(w *worker) {
-	weight, end, most := 0, q.head, max((q.queued+q.inFlight()+1)/2, 2*tripsWorth)
+	weight, end, most := 0, q.head, max((q.queued+q.inFlight())/q.shares()+1, 2*tripsWorth)
 	for ; end < len(q.line) && w.calls < most; end++ {
 		job := q.line[end]
 		if job.isFinished() {

@@ -216,32 +216,6 @@ func TestAnIdleQueueHasNoGoroutines(t *testing.T) {
 	})
 }
 
-func TestACallerInFastTrafficStillLeavesByItsContext(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n := startNode(t, reminderAge/4)
-		// Two lone jobs occupy the usual workers, so that the rest leave last, and as one batch.
-		for i := range usualWorkers + fastBatch {
-			n.start(t.Context())
-			if i < usualWorkers {
-				synctest.Wait()
-			}
-		}
-		time.Sleep(timeout / 2)
-		n.latency.Store(int64(timeout))
-
-		ctx, cancel := context.WithTimeout(t.Context(), reminderAge/2)
-		defer cancel()
-		start := time.Now()
-		job := n.start(ctx)
-		if err := job.Wait(); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) > 2*reminderAge {
-			t.Errorf("got %v after %v", err, time.Since(start))
-		}
-		if !job.watchesLater {
-			t.Error("the job needed no reminder")
-		}
-	})
-}
-
 func TestALateAnswerEndsAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const latency = 10 * timeout
@@ -298,14 +272,11 @@ func TestAFewJobsWaitForTheBatchAheadUnlessTripsAreSlow(t *testing.T) {
 	for latency, wantsOwnTrip := range map[time.Duration]bool{longestHold / 2: false, 2 * longestHold: true} {
 		synctest.Test(t, func(t *testing.T) {
 			n := startNode(t, latency)
-			// Two lone jobs occupy the usual workers, so that the rest leave as one batch.
-			for i := range usualWorkers + tripsWorth {
+			_, _ = n.call(t.Context()) // so that the queue knows how long a trip takes
+			for range tripsWorth {
 				n.start(t.Context())
-				if i < usualWorkers {
-					synctest.Wait()
-				}
 			}
-			time.Sleep(latency * 3 / 2)
+			time.Sleep(latency / 2)
 			want := latency * 3 / 2
 			if wantsOwnTrip {
 				want = latency

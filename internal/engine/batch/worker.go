@@ -120,8 +120,7 @@ func (w *worker) complete(tripErr error) (again bool) {
 	if late || q.starved(now) {
 		timeoutErr = q.timeoutError(w, now)
 	}
-	q.reminder.enabled = tripErr == nil && w.calls >= fastBatch && q.waited(w.jobs[0], now) < reminderAge
-	q.hot = q.reminder.enabled && w.calls >= hotCalls*script.Distinct(w.ops)
+	q.hot = tripErr == nil && w.calls >= tripsWorth && q.waited(w.jobs[0], now) < reminderAge && w.calls >= hotCalls*script.Distinct(w.ops)
 	w.separateRetries(!late && !q.closed)
 	again = w.hasBatch()
 
