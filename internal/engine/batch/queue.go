@@ -30,8 +30,8 @@ const (
 	workersWhenSlow = 8
 
 	// A trip costs about as much as this many calls, so fewer aren't worth one of their own.
-	tripsWorth = 16
-	// longestHold bounds what jobs lose by waiting to share a trip.
+	tripsWorth = 32
+	// Jobs wait to share a trip only while trips take no longer than this.
 	longestHold = 5 * time.Millisecond
 )
 
