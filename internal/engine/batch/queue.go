@@ -31,6 +31,8 @@ const (
 
 	// A trip costs about as much as this many calls, so fewer aren't worth one of their own.
 	tripsWorth = 32
+	// A trip that takes longer than this is mostly spent on the link, where more of them can overlap.
+	distantTrip = 1500 * time.Microsecond
 	// Jobs wait to share a trip only while trips take no longer than this.
 	longestHold = 5 * time.Millisecond
 )
@@ -152,10 +154,13 @@ func (q *Queue) refusal(job *Job) error {
 // addWorker returns a worker to wake, if jobs are waiting and another batch may be sent.
 func (q *Queue) addWorker(slow bool) *worker {
 	workers := q.shares()
-	if slow {
+	switch {
+	case slow:
 		workers = workersWhenSlow
-	} else if q.queued >= maxWeight {
+	case q.queued >= maxWeight:
 		workers = workersWhenFull
+	case q.queued >= tripsWorth && q.lastTrip > distantTrip:
+		workers = workersWhenSlow
 	}
 	if len(q.busy) >= workers || !q.worthATrip() {
 		return nil
@@ -216,10 +221,10 @@ func (q *Queue) gather() {
 	}
 }
 
-// take gives w the next batch, which is at most its share of all the calls.
+// take gives w the next batch: its share of all the calls, or the rest too if those aren't worth a trip.
 func (q *Queue) take(w *worker) {
 	weight, end, most := 0, q.head, max((q.queued+q.inFlight())/q.shares()+1, 2*tripsWorth)
-	for ; end < len(q.line) && w.calls < most; end++ {
+	for ; end < len(q.line) && (w.calls < most || q.queued-w.calls < tripsWorth); end++ {
 		job := q.line[end]
 		if job.isFinished() {
 			continue

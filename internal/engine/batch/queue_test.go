@@ -273,8 +273,9 @@ func TestAFewJobsWaitForTheBatchAheadUnlessTripsAreSlow(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			n := startNode(t, latency)
 			_, _ = n.call(t.Context()) // so that the queue knows how long a trip takes
-			for range tripsWorth {
+			for range usualWorkers - 1 {
 				n.start(t.Context())
+				synctest.Wait()
 			}
 			time.Sleep(latency / 2)
 			want := latency * 3 / 2
