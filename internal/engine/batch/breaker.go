@@ -81,6 +81,19 @@ func (q *Queue) tripFailed(cause error, tag string, now time.Duration) change {
 	return change{began: cause}
 }
 
+// outageError is what a job gets while the node is down. The callers that a failure mode admits can take the
+// CPU from the watchdog, so they do its work when it is late.
+func (q *Queue) outageError(now time.Duration) error {
+	if q.probing() && now-q.canary.endedAt > 2*q.checkInterval() {
+		q.startCanary(now)
+		q.probeIfDue(now)
+	}
+	if q.starved(now) {
+		return ErrOverloaded // the node may be back, and the probes unable to run
+	}
+	return q.breaker.outage
+}
+
 func (q *Queue) probing() bool { return q.breaker.outage != nil && !q.breaker.gone && !q.closed }
 
 func (q *Queue) probeIfDue(now time.Duration) {

@@ -61,7 +61,7 @@ func (p *Pool) Wait(job *Job, read func(done *script.Op, place int64)) (mayHaveR
 		p.put(job) // at once, so that the next caller finds it in this processor's cache
 		return m.wait(ctx, place, read)
 	}
-	if err := job.Wait(); err != nil {
+	if err := job.wait(); err != nil {
 		return job.sent, err // a trip may still be using the job
 	}
 	read(&job.Op, 0)
@@ -94,7 +94,7 @@ func (j *Job) claim() bool {
 	return true
 }
 
-// Finish ends the job's Wait with err, and reports whether it was still going on.
+// Finish ends the wait for the job with err, and reports whether it was still going on.
 func (j *Job) Finish(err error) bool {
 	if !j.claim() {
 		return false
@@ -114,13 +114,8 @@ func (j *Job) Finish(err error) bool {
 	return true
 }
 
-// Wait returns when a job that wasn't merged is finished, or its context ends.
-func (j *Job) Wait() error {
-	if j.isFinished() {
-		return j.receive()
-	}
-	return j.unlessStale(j.receive())
-}
+// wait returns when a job that wasn't merged is finished, or its context ends.
+func (j *Job) wait() error { return j.unlessStale(j.receive()) }
 
 // unlessStale keeps a caller that got no CPU for a long time from invoking a failure mode on old news.
 func (j *Job) unlessStale(err error) error {

@@ -112,9 +112,11 @@ func (q *Queue) Start(job *Job) bool {
 		q.mu.Unlock()
 		return false
 	}
-	err := q.refusal(job)
 	var woken *worker
-	if err == nil {
+	err := q.refusal(job)
+	if err != nil {
+		job.Finish(err) // which notes the time, and unlocking may give up the CPU for long
+	} else {
 		if q.queued++; !q.join(job) {
 			q.enqueue(job)
 		}
@@ -122,12 +124,8 @@ func (q *Queue) Start(job *Job) bool {
 	}
 	q.mu.Unlock()
 
-	woken.wake()
-	if err != nil {
-		job.Finish(err)
-		if errors.Is(err, ErrOverloaded) {
-			runtime.Gosched() // callers that spin on the error would starve the workers
-		}
+	if woken.wake(); errors.Is(err, ErrOverloaded) {
+		runtime.Gosched() // callers that spin on the error would starve the workers
 	}
 	return true
 }
@@ -141,10 +139,8 @@ func (q *Queue) refusal(job *Job) error {
 	switch {
 	case q.closed:
 		return ErrClosed
-	case q.breaker.outage != nil && q.starved(clock()):
-		return ErrOverloaded // the node may be back, and the probes unable to run
 	case q.breaker.outage != nil:
-		return q.breaker.outage
+		return q.outageError(clock())
 	case q.queued >= MaxQueued && !job.Urgent:
 		return ErrOverloaded
 	}

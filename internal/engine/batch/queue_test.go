@@ -83,7 +83,7 @@ func (n *node) start(ctx context.Context) *Job {
 // call returns how long a job took, and how it ended.
 func (n *node) call(ctx context.Context) (time.Duration, error) {
 	start := time.Now()
-	err := n.start(ctx).Wait()
+	err := n.start(ctx).wait()
 	return time.Since(start), err
 }
 
@@ -98,7 +98,7 @@ func TestALoneJobLeavesAtOnceAndACrowdInBoundedBatches(t *testing.T) {
 			jobs = append(jobs, n.start(t.Context()))
 		}
 		for _, job := range jobs {
-			if err := job.Wait(); err != nil {
+			if err := job.wait(); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -133,7 +133,7 @@ func TestAJobThatOnlyQueuedTooLongIsOverloaded(t *testing.T) {
 		}
 		answered := 0
 		for _, job := range jobs {
-			if err := job.Wait(); err == nil {
+			if err := job.wait(); err == nil {
 				answered++
 			} else if !errors.Is(err, ErrOverloaded) {
 				t.Fatalf("a node that answers gave %v", err)
@@ -150,14 +150,14 @@ func TestOnlyWhatDidNotRunIsSentAgain(t *testing.T) {
 		n, lost := startNode(t, 0), errors.New("EOF")
 		n.fail(Transient{errors.New("LOADING")})
 		job := n.start(t.Context())
-		if err := job.Wait(); err == nil || !strings.Contains(err.Error(), "LOADING") || job.sent {
+		if err := job.wait(); err == nil || !strings.Contains(err.Error(), "LOADING") || job.sent {
 			t.Errorf("got %v; may have run: %v", err, job.sent)
 		}
 
 		job = n.start(t.Context())
 		time.Sleep(timeout / 2)
 		n.fail(lost)
-		if err := job.Wait(); !errors.Is(err, lost) || !job.sent || !slices.Equal(n.sent(), []int{1}) {
+		if err := job.wait(); !errors.Is(err, lost) || !job.sent || !slices.Equal(n.sent(), []int{1}) {
 			t.Errorf("got %v after %v; may have run: %v", err, n.sent(), job.sent)
 		}
 	})
@@ -199,7 +199,7 @@ func TestAnswersThatComeTooLateGoToTheOrphanHook(t *testing.T) {
 		job := n.pool.Get(ctx, script.Book)
 		job.Parts, job.Orphaned = make([]script.Part, 1), func(*script.Op) { close(orphaned) }
 		n.queue.Start(job)
-		if err := job.Wait(); !errors.Is(err, context.DeadlineExceeded) {
+		if err := job.wait(); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v", err)
 		}
 		<-orphaned
@@ -237,6 +237,47 @@ func TestALateAnswerEndsAnOutage(t *testing.T) {
 	})
 }
 
+// goDown fails calls until the breaker is open.
+func (n *node) goDown(t *testing.T) {
+	n.fail(errors.New("EOF"))
+	for !n.queue.Stats().Down {
+		if _, err := n.call(t.Context()); err == nil {
+			t.Fatal("a failing node answered")
+		}
+	}
+}
+
+func TestCallersEndAnOutageWhileTheWatchdogGetsNoCPU(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, time.Millisecond)
+		n.goDown(t)
+		n.queue.mu.Lock()
+		n.queue.watch.timer.timer.Stop() // it stays armed, so nothing starts it again
+		n.queue.mu.Unlock()
+		n.fail(nil)
+		time.Sleep(timeout)
+		if _, err := n.call(t.Context()); err == nil || errors.Is(err, ErrOverloaded) {
+			t.Errorf("the first call after the pause gave %v, want the outage", err)
+		}
+		time.Sleep(probePause)
+		if _, err := n.call(t.Context()); err != nil {
+			t.Errorf("the node is back, but a call gave %v", err)
+		}
+	})
+}
+
+func TestAnOutageIsOldNewsToACallerThatGotNoCPU(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, time.Millisecond)
+		n.goDown(t)
+		job := n.start(t.Context())
+		time.Sleep(2 * staleFailure)
+		if err := job.wait(); !errors.Is(err, ErrOverloaded) {
+			t.Errorf("got %v, want ErrOverloaded", err)
+		}
+	})
+}
+
 func TestOnlyADrainedQueueRetires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startNode(t, time.Millisecond)
@@ -244,7 +285,7 @@ func TestOnlyADrainedQueueRetires(t *testing.T) {
 		if n.queue.Retire() {
 			t.Error("a queue with a job retired")
 		}
-		if err := job.Wait(); err != nil {
+		if err := job.wait(); err != nil {
 			t.Fatal(err)
 		}
 		synctest.Wait()
@@ -262,7 +303,7 @@ func TestARedirectThatComesTooLateIsNoOutage(t *testing.T) {
 		job.Err, job.Unsent = Transient{errors.New("ASK")}, true
 		w := &worker{queue: n.queue, jobs: []*Job{job}, sentAt: clock() - timeout}
 		w.complete(nil)
-		if err := job.Wait(); !errors.Is(err, ErrOverloaded) {
+		if err := job.wait(); !errors.Is(err, ErrOverloaded) {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -38,7 +38,7 @@ func startBurners(t *testing.T, l limiter, limit redislimit.Limit, work time.Dur
 			}
 			if d.Degraded {
 				b.degraded.Add(1)
-				b.lastDegraded.Store(time.Now().UnixNano())
+				b.lastDegraded.Store(d.At.UnixNano())
 			}
 			if d.Allowed {
 				b.admitted.Add(1)
