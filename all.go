@@ -6,6 +6,7 @@ import (
 	"math"
 	"sync/atomic"
 
+	"github.com/redislimit/redislimit/internal/engine/decide"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
@@ -21,35 +22,35 @@ const MaxRequests = 64
 // others, but never admits too much.
 func (l *Limiter) AllowAll(ctx context.Context, reqs ...Request) (d Decision, err error) {
 	defer l.observe(ctx, "allow_all", l.started(), &d, &err)
-	var reqRoom [4]request
-	var resultRoom [4]result
-	_, err = l.takeAll(ctx, call{operation{verb: script.Take}, reqRoom[:0], resultRoom[:0]}, &d, reqs)
+	var reqRoom [4]decide.Request
+	var resultRoom [4]decide.Result
+	_, err = l.takeAll(ctx, decide.Call{Operation: decide.Operation{Verb: script.Take}, Reqs: reqRoom[:0], Results: resultRoom[:0]}, &d, reqs)
 	return d, err
 }
 
 // takeAll decides requests together. It returns c with a request and a result for each state that they name.
-func (l *Limiter) takeAll(ctx context.Context, c call, d *Decision, asked []Request) (_ call, err error) {
+func (l *Limiter) takeAll(ctx context.Context, c decide.Call, d *Decision, asked []Request) (_ decide.Call, err error) {
 	var placeOf [MaxRequests]uint8
-	if c.reqs, err = l.validateAll(ctx, d, asked, c.reqs, &placeOf, c.permit != 0); err != nil {
+	if c.Reqs, err = l.validateAll(ctx, d, asked, c.Reqs, &placeOf, c.Permit != 0); err != nil {
 		return c, err
 	}
-	c.results = append(c.results, make([]result, len(c.reqs))...)
-	if err := l.run(ctx, &c); err != nil {
+	c.Results = append(c.Results, make([]decide.Result, len(c.Reqs))...)
+	if err := l.decider.Run(ctx, &c); err != nil {
 		return c, err
 	}
 
-	passed := c.allPass()
+	passed := c.AllPass()
 	var returned []atomic.Int64 // requests that were charged as one count their refunds together
-	if len(c.reqs) < len(asked) {
-		returned = make([]atomic.Int64, len(c.reqs))
+	if len(c.Reqs) < len(asked) {
+		returned = make([]atomic.Int64, len(c.Reqs))
 	}
 	for i := range asked {
-		part, req, res := &d.Parts[i], &c.reqs[placeOf[i]], &c.results[placeOf[i]]
-		if l.explain(part, req, res, req.cost); passed {
+		part, req, res := &d.Parts[i], &c.Reqs[placeOf[i]], &c.Results[placeOf[i]]
+		if l.fill(part, req, res, req.Cost); passed {
 			l.bill(part, req, res, max(asked[i].Cost, 1))
 		}
 		if returned != nil {
-			part.receipt.charge.returned = &returned[placeOf[i]]
+			part.receipt.charge.Returned = &returned[placeOf[i]]
 		}
 	}
 	d.sumUp(d.Parts)
@@ -57,7 +58,7 @@ func (l *Limiter) takeAll(ctx context.Context, c call, d *Decision, asked []Requ
 }
 
 // validateAll adds up the requests that share a state, says where each went, and names d's parts.
-func (l *Limiter) validateAll(ctx context.Context, d *Decision, asked []Request, reqs []request, placeOf *[MaxRequests]uint8, takesPermits bool) ([]request, error) {
+func (l *Limiter) validateAll(ctx context.Context, d *Decision, asked []Request, reqs []decide.Request, placeOf *[MaxRequests]uint8, takesPermits bool) ([]decide.Request, error) {
 	if len(asked) == 0 || len(asked) > MaxRequests {
 		return nil, invalid("there are %d requests, want 1 to %d; call again for the rest, or use Unlimited for none",
 			len(asked), MaxRequests)
@@ -66,14 +67,14 @@ func (l *Limiter) validateAll(ctx context.Context, d *Decision, asked []Request,
 	for i := range asked {
 		part := &parts[i]
 		part.Key, part.Limit = asked[i].Key, asked[i].Limit
-		var req request
+		var req decide.Request
 		err := l.validate(ctx, &req, part.Key, &part.Limit, cmp.Or(asked[i].Cost, 1))
 		switch {
 		case err != nil:
 		case !takesPermits:
-			err = req.checkRate("AllowAll")
-		case req.limit.givesPermits() && req.cost > 1:
-			err = invalid("limit %q: cost is %d, want 0 or 1 for a permit", req.limit.name, req.cost)
+			err = checkRate(&req, "AllowAll")
+		case req.Limit.GivesPermits() && req.Cost > 1:
+			err = invalid("limit %q: cost is %d, want 0 or 1 for a permit", req.Limit.Name, req.Cost)
 		}
 		if err == nil {
 			reqs, placeOf[i], err = merge(reqs, &req)
@@ -88,19 +89,19 @@ func (l *Limiter) validateAll(ctx context.Context, d *Decision, asked []Request,
 }
 
 // merge adds req to the request that has its state, or else appends it, and says which that is.
-func merge(reqs []request, req *request) ([]request, uint8, error) {
+func merge(reqs []decide.Request, req *decide.Request) ([]decide.Request, uint8, error) {
 	for i := range reqs {
 		twin := &reqs[i]
-		if twin.tag != req.tag || twin.limit.name != req.limit.name || twin.keyID() != req.keyID() {
+		if twin.Tag != req.Tag || twin.Limit.Name != req.Limit.Name || twin.KeyID() != req.KeyID() {
 			continue
 		}
-		if a, b := &twin.limit, &req.limit; a.n != b.n || a.max != b.max || a.penalty != b.penalty || a.mode != b.mode ||
-			a.memberID != b.memberID || a.weight != b.weight {
-			return nil, 0, invalid("limit %q comes twice for one key with different numbers or members; give one another name", a.name)
+		if a, b := &twin.Limit, &req.Limit; a.N != b.N || a.Max != b.Max || a.Penalty != b.Penalty || a.Mode != b.Mode ||
+			a.MemberID != b.MemberID || a.Weight != b.Weight {
+			return nil, 0, invalid("limit %q comes twice for one key with different numbers or members; give one another name", a.Name)
 		}
-		twin.cost += min(req.cost, math.MaxInt64-twin.cost)
-		twin.limit.bannedUntil = max(twin.limit.bannedUntil, req.limit.bannedUntil)
-		return reqs, uint8(i), twin.checkSize()
+		twin.Cost += min(req.Cost, math.MaxInt64-twin.Cost)
+		twin.Limit.BannedUntil = max(twin.Limit.BannedUntil, req.Limit.BannedUntil)
+		return reqs, uint8(i), twin.CheckSize()
 	}
-	return append(reqs, *req), uint8(len(reqs)), req.checkSize()
+	return append(reqs, *req), uint8(len(reqs)), req.CheckSize()
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/redislimit/redislimit/internal/engine/decide"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
@@ -24,11 +25,11 @@ func (l *Limiter) AllowN(ctx context.Context, key string, limit Limit, n int64) 
 
 func (l *Limiter) allow(ctx context.Context, d *Decision, n int64) (err error) {
 	defer l.observe(ctx, "allow", l.started(), d, &err)
-	var reqs [1]request
-	if err := cmp.Or(l.validate(ctx, &reqs[0], d.Key, &d.Limit, n), reqs[0].checkRate("Allow"), reqs[0].checkSize()); err != nil {
+	var reqs [1]decide.Request
+	if err := cmp.Or(l.validate(ctx, &reqs[0], d.Key, &d.Limit, n), checkRate(&reqs[0], "Allow"), reqs[0].CheckSize()); err != nil {
 		return err
 	}
-	return l.take(ctx, operation{verb: script.Take}, d, reqs[:], n)
+	return l.take(ctx, decide.Operation{Verb: script.Take}, d, reqs[:], n)
 }
 
 // AllowUpTo charges as many of n units as fit, and says how many in Cost. It refuses only if none do.
@@ -36,28 +37,28 @@ func (l *Limiter) allow(ctx context.Context, d *Decision, n int64) (err error) {
 func (l *Limiter) AllowUpTo(ctx context.Context, key string, limit Limit, n int64) (d Decision, err error) {
 	defer l.observe(ctx, "allow_up_to", l.started(), &d, &err)
 	d.Key, d.Limit = key, limit
-	var reqs [1]request
-	if err := cmp.Or(l.validate(ctx, &reqs[0], key, &d.Limit, n), reqs[0].checkRate("Allow")); err != nil {
+	var reqs [1]decide.Request
+	if err := cmp.Or(l.validate(ctx, &reqs[0], key, &d.Limit, n), checkRate(&reqs[0], "Allow")); err != nil {
 		return d, err
 	}
-	reqs[0].cost = min(n, d.Limit.max)
-	if err = l.take(ctx, operation{verb: script.TakeUpTo, least: min(n, 1)}, &d, reqs[:], n); err == nil && limit.shadow {
-		d.Cost, d.Shadowed = n, d.Shadowed || d.Cost < n && d.receipt.site.hasState() // the caller goes by Cost
+	reqs[0].Cost = min(n, d.Limit.def.Max)
+	if err = l.take(ctx, decide.Operation{Verb: script.TakeUpTo, Least: min(n, 1)}, &d, reqs[:], n); err == nil && limit.def.Shadow {
+		d.Cost, d.Shadowed = n, d.Shadowed || d.Cost < n && d.receipt.site.HasState() // the caller goes by Cost
 	}
 	return d, err
 }
 
 // take decides a call's one request, which asked for n units.
-func (l *Limiter) take(ctx context.Context, op operation, d *Decision, reqs []request, n int64) error {
-	c := call{op, reqs, make([]result, 1)}
+func (l *Limiter) take(ctx context.Context, op decide.Operation, d *Decision, reqs []decide.Request, n int64) error {
+	c := decide.Call{Operation: op, Reqs: reqs, Results: make([]decide.Result, 1)}
 	if n == 0 {
-		c.verb = script.Look
+		c.Verb = script.Look
 	}
-	if err := l.run(ctx, &c); err != nil {
+	if err := l.decider.Run(ctx, &c); err != nil {
 		return err
 	}
-	if l.explain(d, &reqs[0], &c.results[0], op.needed(&reqs[0])); d.Allowed {
-		l.bill(d, &reqs[0], &c.results[0], n)
+	if l.fill(d, &reqs[0], &c.Results[0], op.Needed(&reqs[0])); d.Allowed {
+		l.bill(d, &reqs[0], &c.Results[0], n)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/redislimit/redislimit/internal/engine/decide"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
@@ -15,27 +16,29 @@ import (
 func (l *Limiter) Charge(ctx context.Context, key string, limit Limit, n int64) (d Decision, err error) {
 	defer l.observe(ctx, "charge", l.started(), &d, &err)
 	d.Key, d.Limit = key, limit
-	var req request
-	if err := cmp.Or(l.validate(context.Background(), &req, key, &d.Limit, n), req.checkRate("Charge")); err != nil {
+	var req decide.Request
+	if err := cmp.Or(l.validate(context.Background(), &req, key, &d.Limit, n), checkRate(&req, "Charge")); err != nil {
 		return d, err
 	}
-	if err := checkCount("cost", n, 0, mostUnits); err != nil {
-		return d, invalid("limit %q: %v", limit.name, err)
+	if err := checkCount("cost", n, 0, script.MostUnits); err != nil {
+		return d, invalid("limit %q: %v", limit.def.Name, err)
 	}
-	op, results := operation{verb: script.Force}, make([]result, 1)
+	op, results := decide.Operation{Verb: script.Force}, make([]decide.Result, 1)
 	if n == 0 {
-		op = operation{verb: script.Look, fallback: onlyShadows}
+		op = decide.Operation{Verb: script.Look, Fallback: decide.OnlyShadows}
 	}
-	if req.limit.isSuspended() {
-		req.site, req.limit.outdated = inShared, true // it has no rate of its own
+	if req.Limit.IsSuspended() {
+		req.Site, req.Limit.Outdated = decide.InShared, true // it has no rate of its own
 	}
-	err = l.despiteCancel(ctx, func(ctx context.Context) error { return l.run(ctx, &call{op, []request{req}, results}) })
+	err = l.despiteCancel(ctx, func(ctx context.Context) error {
+		return l.decider.Run(ctx, &decide.Call{Operation: op, Reqs: []decide.Request{req}, Results: results})
+	})
 	if err != nil {
 		return d, err
 	}
 
-	l.explain(&d, &req, &results[0], 0)
-	d.Allowed, d.RetryAfter, d.Delay, d.Blocked, d.Shadowed = true, 0, 0, false, false
+	l.fill(&d, &req, &results[0], 0)
+	d.allow()
 	l.bill(&d, &req, &results[0], n)
 	return d, nil
 }

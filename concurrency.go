@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/redislimit/redislimit/internal/engine/algorithm"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
@@ -16,7 +17,7 @@ const (
 // Concurrency lets n holders run at one time; take a permit with [Limiter.Acquire]. A living holder
 // keeps its permit for as long as it likes. A dead one's comes back after ttl, which is at least 100 ms.
 func Concurrency(name string, n int64, ttl time.Duration) Limit {
-	return Limit{algorithm: concurrency{}, name: name, spec: spec{n: n, max: n, per: ttl}}
+	return newLimit(name, concurrency{}, algorithm.Spec{N: n, Max: n, Per: ttl})
 }
 
 // AlgorithmConcurrency is the kind of a [Concurrency] limit.
@@ -26,32 +27,32 @@ var concurrencyFile = &script.File{Name: "concurrency"}
 
 type concurrency struct{}
 
-func (concurrency) givesPermits() {}
+func (concurrency) GivesPermits() {}
 
-func (concurrency) id() Algorithm { return AlgorithmConcurrency }
+func (concurrency) ID() string { return string(AlgorithmConcurrency) }
 
-func (concurrency) describe(l spec) string {
-	return fmt.Sprintf("%d at once, ttl %s", l.n, brief(l.per))
+func (concurrency) Describe(l algorithm.Spec) string {
+	return fmt.Sprintf("%d at once, ttl %s", l.N, brief(l.Per))
 }
 
-func (concurrency) validate(l spec) error { return checkPeriod("ttl", l.per, shortestTTL) }
+func (concurrency) Validate(l algorithm.Spec) error { return checkPeriod("ttl", l.Per, shortestTTL) }
 
-func (concurrency) rule(l spec) script.Rule {
-	ttl := micros(l.per)
+func (concurrency) Rule(l algorithm.Spec) script.Rule {
+	ttl := script.Micros(l.Per)
 	return script.Rule{File: concurrencyFile, State: script.State{Code: "c", Period: ttl}, Numbers: [4]int64{ttl}}
 }
 
-func (concurrency) explain(l spec, at int64, r script.Report, cost int64) outlook {
+func (concurrency) Explain(l algorithm.Spec, at int64, r script.Report, cost int64) algorithm.Outlook {
 	held, lastEnds := r[0], r[1]
-	o := outlook{used: held, room: l.max - held, untilEmpty: until(at, lastEnds)}
+	o := algorithm.Outlook{Used: held, Room: l.Max - held, UntilEmpty: script.Until(at, lastEnds)}
 	if held > 0 {
-		o.untilRefill = permitHint
+		o.UntilRefill = permitHint
 	}
-	if cost > o.room {
-		o.untilFits = permitHint
+	if cost > o.Room {
+		o.UntilFits = permitHint
 	}
 	return o
 }
 
-// work is for the several commands that a sorted set takes.
-func (concurrency) work(spec, script.Verb) int { return 1 }
+// Work is for the several commands that a sorted set takes.
+func (concurrency) Work(algorithm.Spec, script.Verb) int { return 1 }

@@ -1,8 +1,9 @@
 package redislimit
 
 import (
-	"math"
 	"time"
+
+	"github.com/redislimit/redislimit/internal/engine/decide"
 )
 
 // A Decision is the answer to a call. Exactly Remaining more units would pass at the time At, and a
@@ -28,62 +29,33 @@ type Decision struct {
 	receipt receipt
 }
 
-// explain fills in d's numbers from a result. The wait is that of a call of some cost.
-func (l *Limiter) explain(d *Decision, req *request, res *result, cost int64) {
-	d.Degraded = res.site != inShared && res.site != stateless
-	switch limit := &req.limit; {
-	case res.site.hasState():
-		d.readAnswer(req, res, cost)
-	case limit.isUnlimited():
-		d.At, d.Allowed, d.Remaining = l.now(), true, math.MaxInt64
-	case limit.isSuspended():
-		d.At, d.RetryAfter, d.RefillAfter, d.ResetAfter = l.now(), limit.per, limit.per, limit.per
-	default:
-		d.At, d.Allowed, d.Remaining = l.now(), true, max(limit.max-req.cost, 0)
-	}
-	if req.banned() {
-		left := max(until(l.now().UnixMicro(), req.limit.bannedUntil), time.Microsecond)
-		d.Remaining, d.RefillAfter, d.ResetAfter = 0, max(d.RefillAfter, left), max(d.ResetAfter, left)
-		d.Allowed, d.Blocked, d.RetryAfter = false, true, max(d.RetryAfter, left)
-	}
-	if req.limit.shadow {
-		d.Shadowed = !d.Allowed
-		d.Allowed, d.RetryAfter, d.Delay, d.Blocked = true, 0, 0, false
-	}
+// fill gives d the numbers of a result. The wait is that of a call of some cost.
+func (l *Limiter) fill(d *Decision, req *decide.Request, res *decide.Result, cost int64) {
+	e := l.decider.Explain(req, res, cost)
+	d.setState(&e)
+	d.Allowed, d.RetryAfter, d.Delay = e.Allowed, e.RetryAfter, e.Delay
+	d.Blocked, d.Shadowed, d.Degraded = e.Blocked, e.Shadowed, e.Degraded
 }
 
-func (d *Decision) readAnswer(req *request, res *result, cost int64) {
-	a, spec := &res.answer, req.specAt(res.site)
-	canFit := cost <= req.limit.max
-	o := req.limit.algorithm.explain(spec, a.At, a.Report, min(cost, spec.max+flag(!canFit)))
-	if d.Used = o.used; o.periodEnd != 0 {
-		d.PeriodEnd = time.UnixMicro(o.periodEnd)
-	}
-	blocked := max(until(a.At, a.Blocked)-res.age, 0)
-	d.At, d.ResetAfter = time.UnixMicro(a.At+res.age.Microseconds()), max(o.untilEmpty-res.age, blocked)
-	d.Remaining, d.RefillAfter = max(o.room, 0), max(o.untilRefill-res.age, 0)
-	if blocked > 0 && (o.room > 0 || blocked > d.RefillAfter) {
-		d.Remaining, d.RefillAfter = 0, blocked
-	}
-	if !res.charged() {
-		d.RetryAfter, d.Blocked = max(o.untilFits-res.age, blocked), blocked > 0
-		d.Allowed = d.RetryAfter == 0 && canFit
-		return
-	}
-	d.Allowed = true
-	if p, ok := req.limit.algorithm.(pacer); ok {
-		d.Delay = p.untilLevel(spec, a.Report, p.turnLevel(spec, a.Units))
-	}
+// setState sets the numbers that are about the key, not the call.
+func (d *Decision) setState(e *decide.Explanation) {
+	d.At, d.Remaining, d.Used, d.PeriodEnd = e.At, e.Remaining, e.Used, e.PeriodEnd
+	d.RefillAfter, d.ResetAfter = e.RefillAfter, e.ResetAfter
+}
+
+// allow is for a call that has gone through, whatever is left for the next.
+func (d *Decision) allow() {
+	d.Allowed, d.RetryAfter, d.Delay, d.Blocked, d.Shadowed = true, 0, 0, false, false
 }
 
 // Part returns the decision of the first request under the limit of that name, or nil if there is none.
 // A call with one limit returns d itself.
 func (d *Decision) Part(name string) *Decision {
-	if d == nil || len(d.Parts) == 0 && d.Limit.name == name {
+	if d == nil || len(d.Parts) == 0 && d.Limit.def.Name == name {
 		return d
 	}
 	for i := range d.Parts {
-		if d.Parts[i].Limit.name == name {
+		if d.Parts[i].Limit.def.Name == name {
 			return &d.Parts[i]
 		}
 	}
@@ -110,8 +82,8 @@ func (d *Decision) sumUp(parts []Decision) {
 
 func (d *Decision) bindsBefore(other *Decision) bool {
 	switch {
-	case d.Limit.shadow != other.Limit.shadow:
-		return other.Limit.shadow
+	case d.Limit.def.Shadow != other.Limit.def.Shadow:
+		return other.Limit.def.Shadow
 	case d.RetryAfter != other.RetryAfter:
 		return d.RetryAfter > other.RetryAfter
 	}

@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/redislimit/redislimit/internal/engine/algorithm"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
@@ -26,7 +27,7 @@ const (
 //
 // Remaining, RetryAfter, blocks and penalties are the member's. Used and ResetAfter are the pool's.
 func FairShare(name string, n int64, per time.Duration, burst int64) Limit {
-	return Limit{algorithm: fairShare{}, name: name, spec: spec{n: n, max: burst, per: per}}
+	return newLimit(name, fairShare{}, algorithm.Spec{N: n, Max: burst, Per: per})
 }
 
 // For returns a [FairShare] as one member uses it, with a weight from 1 to 1,000. An [Unlimited] limit
@@ -34,35 +35,35 @@ func FairShare(name string, n int64, per time.Duration, burst int64) Limit {
 func (l Limit) For(member string, weight int) Limit {
 	// Redis knows a member by 53 bits of a hash, which Lua holds exactly. 0 is the whole pool.
 	sum := sha256.Sum256([]byte(member))
-	l.member, l.memberID = member, max(int64(binary.BigEndian.Uint64(sum[:])>>11), 1)
-	l.weight = int32(clamp(weight, math.MinInt32, math.MaxInt32))
+	l.def.Member, l.def.MemberID = member, max(int64(binary.BigEndian.Uint64(sum[:])>>11), 1)
+	l.def.Weight = int32(clamp(weight, math.MinInt32, math.MaxInt32))
 	return l
 }
 
 // WholePool returns a [FairShare] for Peek, Scan and Reset of the pool itself, with all its members.
 func (l Limit) WholePool() Limit {
-	l.member, l.memberID, l.weight = "", 0, 1
+	l.def.Member, l.def.MemberID, l.def.Weight = "", 0, 1
 	return l
 }
 
 // Member returns what [Limit.For] was given, or "" and 0.
 func (l Limit) Member() (member string, weight int) {
-	if l.memberID == 0 {
+	if l.def.MemberID == 0 {
 		return "", 0
 	}
-	return l.member, int(l.weight)
+	return l.def.Member, int(l.def.Weight)
 }
 
 func (l *Limit) checkMember() error {
 	switch {
-	case l.memberID == 0 && l.weight == 0:
+	case l.def.MemberID == 0 && l.def.Weight == 0:
 		return nil
-	case l.algorithm != fairShare{} && !l.isUnlimited():
+	case l.def.Algorithm != fairShare{} && !l.def.Unlimited:
 		return errors.New("For and WholePool are only for a FairShare")
-	case l.memberID != 0 && l.member == "":
+	case l.def.MemberID != 0 && l.def.Member == "":
 		return errors.New("the member is empty, want at least 1 byte")
 	}
-	return checkCount("weight", int64(l.weight), 1, heaviest)
+	return checkCount("weight", int64(l.def.Weight), 1, heaviest)
 }
 
 // AlgorithmFairShare is the kind of a [FairShare].
@@ -72,48 +73,48 @@ var fairShareFile = &script.File{Name: "fairshare"}
 
 type fairShare struct{ draining }
 
-func (fairShare) id() Algorithm { return AlgorithmFairShare }
+func (fairShare) ID() string { return string(AlgorithmFairShare) }
 
-func (fairShare) checkCall(l spec, wholeKey bool) error {
-	if l.memberID != 0 || wholeKey && l.weight != 0 {
+func (fairShare) CheckCall(l algorithm.Spec, wholeKey bool) error {
+	if l.MemberID != 0 || wholeKey && l.Weight != 0 {
 		return nil
 	}
 	return errors.New("a FairShare needs a member: call For, or WholePool for Peek, Scan and Reset")
 }
 
-func (fairShare) rule(l spec) script.Rule {
-	per := micros(l.per)
+func (fairShare) Rule(l algorithm.Spec) script.Rule {
+	per := script.Micros(l.Per)
 	return script.Rule{
 		File: fairShareFile, State: script.State{Code: "p", Period: per},
-		Numbers: [4]int64{max(l.n, 1), per, l.memberID, int64(l.weight)},
+		Numbers: [4]int64{max(l.N, 1), per, l.MemberID, int64(l.Weight)},
 	}
 }
 
-func (fairShare) refundArgs(_ spec, c charge, _ int64) []int64 {
-	return []int64{c.epoch, c.at, c.units}
+func (fairShare) RefundArgs(_ algorithm.Spec, c algorithm.Charge, _ int64) []int64 {
+	return []int64{c.Epoch, c.At, c.Units}
 }
 
-func (fairShare) explain(l spec, at int64, r script.Report, cost int64) outlook {
-	o := tokenBucket{}.explain(l, at, r, cost)
-	if l.memberID == 0 {
+func (fairShare) Explain(l algorithm.Spec, at int64, r script.Report, cost int64) algorithm.Outlook {
+	o := tokenBucket{}.Explain(l, at, r, cost)
+	if l.MemberID == 0 {
 		return o
 	}
 	const one = 1 << 48
-	s := share{bucketIn(l, &r), l.max - l.max/reservedPart, int64(l.weight), float64(r[3]-one+r[0]) + float64(r[4])/one}
-	calls := flag(s.level == 0)
+	s := share{bucketIn(l, &r), l.Max - l.Max/reservedPart, int64(l.Weight), float64(r[3]-one+r[0]) + float64(r[4])/one}
+	calls := script.Flag(s.level == 0)
 	if slack := s.slack(); slack >= 0 {
 		calls = slack/(s.weight+1) + 1
 	}
 	if calls == 0 && cost > 0 {
-		o.untilFits = max(o.untilFits, s.untilSlack(0))
+		o.UntilFits = max(o.UntilFits, s.untilSlack(0))
 	}
 	// There is one more call's room once both the pool and the member have it.
-	o.room = min(calls, o.room)
-	room, slack := max(o.room, 0), max(o.room, 0)*(s.weight+1)
-	if o.untilRefill = s.pool.untilLevel(max(l.max-room-1, 0)); room == l.max || slack > s.weight*s.shared {
-		o.untilRefill = 0
+	o.Room = min(calls, o.Room)
+	room, slack := max(o.Room, 0), max(o.Room, 0)*(s.weight+1)
+	if o.UntilRefill = s.pool.untilLevel(max(l.Max-room-1, 0)); room == l.Max || slack > s.weight*s.shared {
+		o.UntilRefill = 0
 	} else if room == calls {
-		o.untilRefill = max(o.untilRefill, s.untilSlack(slack))
+		o.UntilRefill = max(o.UntilRefill, s.untilSlack(slack))
 	}
 	return o
 }
@@ -147,6 +148,6 @@ func (s share) untilSlack(slack int64) time.Duration {
 	from := min(level, shared)
 	missing := (s.level+float64(slack))/float64(weight) - (shared - from)
 	drained := level - from - from*math.Expm1(-missing/shared)
-	waitMicros := min(math.Ceil(drained*float64(p.per)/float64(p.rate)), float64(micros(century)))
+	waitMicros := min(math.Ceil(drained*float64(p.per)/float64(p.rate)), float64(script.Micros(script.Century)))
 	return max(wait, clamp(time.Duration(waitMicros)*time.Microsecond, time.Microsecond, p.untilLevel(0)))
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/redislimit/redislimit/internal/engine/algorithm"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
@@ -11,7 +12,7 @@ import (
 // but gives each call a Delay: callers that wait it out leave at a constant rate. [Limiter.Wait] and the
 // middleware do the waiting.
 func LeakyBucket(name string, n int64, per time.Duration, capacity int64) Limit {
-	return Limit{algorithm: leakyBucket{}, name: name, spec: spec{n: n, max: capacity, per: per}}
+	return newLimit(name, leakyBucket{}, algorithm.Spec{N: n, Max: capacity, Per: per})
 }
 
 // AlgorithmLeakyBucket is the kind of a [LeakyBucket].
@@ -19,19 +20,21 @@ const AlgorithmLeakyBucket Algorithm = "leaky_bucket"
 
 type leakyBucket struct{ tokenBucket }
 
-func (leakyBucket) id() Algorithm { return AlgorithmLeakyBucket }
+func (leakyBucket) ID() string { return string(AlgorithmLeakyBucket) }
 
-func (leakyBucket) describe(l spec) string { return fmt.Sprintf("%s, capacity %d", l.rate(), l.max) }
+func (leakyBucket) Describe(l algorithm.Spec) string {
+	return fmt.Sprintf("%s, capacity %d", rateOf(l), l.Max)
+}
 
-func (leakyBucket) validate(l spec) error { return validateBucket(l, "capacity") }
+func (leakyBucket) Validate(l algorithm.Spec) error { return validateBucket(l, "capacity") }
 
-func (b leakyBucket) rule(l spec) script.Rule {
-	r := b.tokenBucket.rule(l)
+func (b leakyBucket) Rule(l algorithm.Spec) script.Rule {
+	r := b.tokenBucket.Rule(l)
 	r.State.Code = "l"
 	return r
 }
 
-// turnLevel is the call's own cost, since it goes when all the units ahead of it have drained.
-func (leakyBucket) turnLevel(_ spec, cost int64) int64 { return cost }
+// TurnLevel is the call's own cost, since it goes when all the units ahead of it have drained.
+func (leakyBucket) TurnLevel(_ algorithm.Spec, cost int64) int64 { return cost }
 
-func (leakyBucket) paces() {}
+func (leakyBucket) Paces() {}

@@ -7,17 +7,17 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redislimit/redislimit/internal/engine/algorithm"
+	"github.com/redislimit/redislimit/internal/engine/decide"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
-// The ranges within which every number stays exact, in Go and in Lua.
+// The ranges of a limit's name and periods.
 const (
-	mostUnits      = 1_000_000_000_000
 	longestName    = 64
 	shortestPeriod = time.Millisecond
 	longestPeriod  = 400 * day
 	day            = 24 * time.Hour
-	century        = 36525 * day
 )
 
 // A Limit is an immutable, comparable value, cheap enough to build on every call.
@@ -25,74 +25,72 @@ const (
 // What a key has used belongs to the limit's name, algorithm, periods and zone. Its n, burst or capacity
 // may change from call to call, and what was used is kept. An n of 0 suspends the limit: it refuses
 // every call. Periods are rounded up to whole microseconds.
-type Limit struct {
-	algorithm algorithm
-	name      string
-	member    string
-	spec
-	penalty     time.Duration
-	bannedUntil int64 // µs since 1970, or 0
-	mode        FailureMode
-	shadow      bool
+type Limit struct{ def decide.Limit }
+
+// An Algorithm names a kind of limit.
+type Algorithm string
+
+func newLimit(name string, a algorithm.Algorithm, s algorithm.Spec) Limit {
+	return Limit{decide.Limit{Algorithm: a, Name: name, Spec: s}}
 }
 
 // Penalty makes one refusal shut the key out for d. Calls during that time don't extend it.
 func (l Limit) Penalty(d time.Duration) Limit {
-	l.penalty = d
+	l.def.Penalty = d
 	return l
 }
 
 // Shadow makes the limit count and report, but never refuse, delay or fail a call. What it would have
 // refused is marked Shadowed and isn't charged. It keeps its own count, apart from the real limit's.
 func (l Limit) Shadow() Limit {
-	l.shadow = true
+	l.def.Shadow = true
 	return l
 }
 
 // OnFailure overrides the limiter's failure mode.
 func (l Limit) OnFailure(m FailureMode) Limit {
-	l.mode = m
+	l.def.Mode = m.mode
 	return l
 }
 
 // Name returns the limit's name.
-func (l Limit) Name() string { return l.name }
+func (l Limit) Name() string { return l.def.Name }
 
 // Max returns the most that passes at once: n, burst or capacity.
-func (l Limit) Max() int64 { return l.max }
+func (l Limit) Max() int64 { return l.def.Max }
 
 // Rate returns n and its period. For a [Quota] that is a nominal 1, 7 or 30 days, for [Concurrency] it is
 // the ttl, and for [Unlimited] both are 0.
-func (l Limit) Rate() (n int64, per time.Duration) { return l.n, l.per }
+func (l Limit) Rate() (n int64, per time.Duration) { return l.def.N, l.def.Per }
 
 // Algorithm returns the kind of limit, or "" for the zero Limit.
 func (l Limit) Algorithm() Algorithm {
-	if l.algorithm == nil {
+	if l.def.Algorithm == nil {
 		return ""
 	}
-	return l.algorithm.id()
+	return Algorithm(l.def.Algorithm.ID())
 }
 
 // IsShadow reports whether the limit is a [Limit.Shadow].
-func (l Limit) IsShadow() bool { return l.shadow }
+func (l Limit) IsShadow() bool { return l.def.Shadow }
 
 // String describes the limit for people, as in "api: 100/1s, burst 200 (token bucket)".
 func (l Limit) String() string {
-	if l.algorithm == nil {
+	if l.def.Algorithm == nil {
 		return "no limit given"
 	}
-	text := l.name + ": " + l.algorithm.describe(l.spec)
-	if l.isUnlimited() {
+	text := l.def.Name + ": " + l.def.Algorithm.Describe(l.def.Spec)
+	if l.def.Unlimited {
 		return text
 	}
 	notes := []string{strings.ReplaceAll(string(l.Algorithm()), "_", " ")}
-	if l.fromFirst {
+	if l.def.FromFirst {
 		notes = append(notes, "from first request")
 	}
-	if l.penalty > 0 {
-		notes = append(notes, "penalty "+brief(l.penalty))
+	if l.def.Penalty > 0 {
+		notes = append(notes, "penalty "+brief(l.def.Penalty))
 	}
-	if l.shadow {
+	if l.def.Shadow {
 		notes = append(notes, "shadow")
 	}
 	return text + " (" + strings.Join(notes, ", ") + ")"
@@ -106,34 +104,34 @@ func (l Limit) MarshalJSON() ([]byte, error) {
 		N, Max      int64
 		Per         time.Duration
 		Description string
-	}{l.name, l.Algorithm(), l.n, l.max, l.per, l.String()})
+	}{l.def.Name, l.Algorithm(), l.def.N, l.def.Max, l.def.Per, l.String()})
 }
 
 // Validate returns an [ErrInvalid] that names the field at fault, or nil. Every call checks too.
 func (l Limit) Validate() error { return l.check() }
 
 func (l *Limit) check() error {
-	if l.algorithm == nil {
+	if l.def.Algorithm == nil {
 		return invalid("the limit is the zero Limit; make one with a constructor such as TokenBucket")
 	}
-	if !isName(l.name) {
-		return invalid("limit name is %.80q, want 1 to %d of A-Z a-z 0-9 _ . -", l.name, longestName)
+	if !isName(l.def.Name) {
+		return invalid("limit name is %.80q, want 1 to %d of A-Z a-z 0-9 _ . -", l.def.Name, longestName)
 	}
-	err := l.algorithm.validate(l.spec)
+	err := l.def.Algorithm.Validate(l.def.Spec)
 	switch {
 	case err != nil:
-	case l.n < 0 || l.n > mostUnits:
-		err = outOfRange("n", l.n, 0, mostUnits)
-	case l.mode.validate() != nil:
-		err = l.mode.validate()
-	case l.penalty < 0:
-		err = fmt.Errorf("penalty is %v, want 0 or more", l.penalty)
+	case l.def.N < 0 || l.def.N > script.MostUnits:
+		err = outOfRange("n", l.def.N, 0, script.MostUnits)
+	case checkMode(l.def.Mode) != nil:
+		err = checkMode(l.def.Mode)
+	case l.def.Penalty < 0:
+		err = fmt.Errorf("penalty is %v, want 0 or more", l.def.Penalty)
 	case l.checkFromFirst() != nil || l.checkMember() != nil:
 		err = cmp.Or(l.checkFromFirst(), l.checkMember())
 	default:
 		return nil
 	}
-	return invalid("limit %q: %v", l.name, err)
+	return invalid("limit %q: %v", l.def.Name, err)
 }
 
 func isName(name string) bool {
@@ -164,27 +162,18 @@ func checkPeriod(field string, value, shortest time.Duration) error {
 	return nil
 }
 
-func (l *Limit) isSuspended() bool { return l.n == 0 && !l.isUnlimited() }
-
 // StoredAs returns what follows the key in the limit's Redis keys, such as "api:t1s", or "" if it stores
 // nothing. Two limits share what a key has used exactly when it is the same.
 func (l Limit) StoredAs() string {
-	if l.algorithm == nil || l.isUnlimited() {
+	if l.def.Algorithm == nil || l.def.Unlimited {
 		return ""
 	}
-	state := l.state()
+	state := l.def.State()
 	return string(state.AppendSuffix(nil)[len("}:"):])
 }
 
-// state is what tells the limit's keys from another's.
-func (l *Limit) state() script.State {
-	rule := l.algorithm.rule(l.spec)
-	rule.State.Name, rule.State.Shadow = l.name, l.shadow
-	return rule.State
-}
-
-// rate is n and its period, as in "100/1s".
-func (l spec) rate() string { return fmt.Sprintf("%d/%s", l.n, brief(l.per)) }
+// rateOf is n and its period, as in "100/1s".
+func rateOf(l algorithm.Spec) string { return fmt.Sprintf("%d/%s", l.N, brief(l.Per)) }
 
 // brief writes 1h for 1h0m0s.
 func brief(d time.Duration) string {
@@ -196,16 +185,6 @@ func brief(d time.Duration) string {
 		text = strings.TrimSuffix(text, "0m")
 	}
 	return text
-}
-
-// micros rounds up, and saturates at a century.
-func micros(d time.Duration) int64 {
-	return int64((min(d, century) + time.Microsecond - 1) / time.Microsecond)
-}
-
-// until is the time from an answer's own to an instant in it, or 0 if that has passed.
-func until(at, instant int64) time.Duration {
-	return time.Duration(min(max(instant-at, 0), micros(century))) * time.Microsecond
 }
 
 func clamp[T cmp.Ordered](value, least, most T) T { return max(min(value, most), least) }

@@ -391,6 +391,18 @@ func TestAWaitAllThatLeavesHoldsNothing(t *testing.T) {
 	})
 }
 
+func TestAWaitAllThatLeavesJustBeforeCloseGivesItsPermitBack(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *bubble) {
+		limiter, jobs, pace := b.replica(), redislimit.Concurrency("jobs", 1, time.Minute), redislimit.LeakyBucket("pace", 1, time.Second, 5)
+		allow(t, limiter, pace)
+		ctx, cancel := context.WithTimeout(t.Context(), 500*ms)
+		defer cancel()
+		wantError(t, waitsForAll(limiter, redislimit.Request{Key: "k", Limit: jobs}, redislimit.Request{Key: "k", Limit: pace})(ctx), context.DeadlineExceeded)
+		noError(t, limiter.Close())
+		wantEqual(t, "the permits held", peek(t, b.replica(), jobs).Used, 0)
+	})
+}
+
 func TestAWaitAllIsNotHeldUpByAShadowOrAnotherTenantsFault(t *testing.T) {
 	inBubble(t, func(t *testing.T, b *bubble) {
 		limiter, month := b.replica(), redislimit.FixedWindow("month", 50, time.Hour)
@@ -461,5 +473,22 @@ func TestAWaiterWhoLeavesDuringItsOwnCallIsNotCharged(t *testing.T) {
 		time.Sleep(time.Second)
 		wantEqual(t, "the waiters admitted behind it", len(behind.dismiss()), 1)
 		wantEqual(t, "Used", peek(t, limiter, limit).Used, 3)
+	})
+}
+
+func TestAWaiterSeesAResetThatOvertakesItsOwnCall(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *bubble) {
+		limiter, limit := b.replica(), redislimit.SlidingLog("a", 1, time.Hour)
+		b.delayReplies(10 * ms) // so slow that no call waits for the batch ahead
+		allow(t, limiter, limit)
+		b.delayReplies(50 * ms)
+		waiters := newCrowd(t).add(1, 1, waitsFor(limiter, limit, 1))
+		time.Sleep(ms)
+		b.delayReplies(0)
+		noError(t, limiter.Reset(t.Context(), "k", limit))
+		time.Sleep(time.Minute)
+		if left := waiters.dismiss(); len(left) != 1 || left[0] > 100*ms {
+			t.Errorf("the waiter left after %v", left)
+		}
 	})
 }

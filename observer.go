@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/redislimit/redislimit/internal/engine/batch"
+	"github.com/redislimit/redislimit/internal/engine/decide"
 )
 
 // An Observer is told of each call once, on the caller's goroutine, so it should be quick.
@@ -53,7 +54,7 @@ func (l *Limiter) Stats() Stats { return l.stats.read() }
 // A statsSource lets go of the back end at Close, because observers may outlive the limiter.
 type statsSource struct {
 	mu      sync.Mutex
-	backend backend
+	backend decide.Backend
 	final   []NodeStats
 }
 

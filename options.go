@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"strings"
 	"time"
+
+	"github.com/redislimit/redislimit/internal/engine/decide"
 )
 
 const (
@@ -18,7 +20,7 @@ type Option func(*options) error
 type options struct {
 	prefix    string
 	timeout   time.Duration
-	mode      FailureMode
+	mode      decide.Mode
 	logger    *slog.Logger
 	observers []Observer
 	maxKeys   int
@@ -74,8 +76,8 @@ func WithTimeout(d time.Duration) Option {
 // WithFailureMode says what happens when Redis doesn't answer. The default is [FailClosed].
 func WithFailureMode(m FailureMode) Option {
 	return func(o *options) error {
-		o.mode = m
-		if err := m.validate(); err != nil {
+		o.mode = m.mode
+		if err := checkMode(o.mode); err != nil {
 			return invalid("%v", err)
 		}
 		return nil

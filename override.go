@@ -1,6 +1,11 @@
 package redislimit
 
-import "time"
+import (
+	"time"
+
+	"github.com/redislimit/redislimit/internal/engine/algorithm"
+	"github.com/redislimit/redislimit/internal/engine/script"
+)
 
 // Overrides changes the limits of chosen keys while a service runs. Package overrides keeps them in Redis.
 type Overrides interface {
@@ -24,14 +29,14 @@ func WithOverrides(o Overrides) Option {
 // is kept. Only buckets have a Max apart from n, and a size of 0 scales it with n. An unlimited or a
 // suspended limit is returned as it is.
 func (l Limit) Resize(n, size int64) Limit {
-	if l.n <= 0 {
+	if l.def.N <= 0 {
 		return l
 	}
-	n = clamp(n, 1, mostUnits)
-	if a, ok := l.algorithm.(resizer); ok {
-		l.n, l.max = a.resize(l.spec, n, size)
+	n = clamp(n, 1, script.MostUnits)
+	if a, ok := l.def.Algorithm.(algorithm.Resizer); ok {
+		l.def.N, l.def.Max = a.Resize(l.def.Spec, n, size)
 	} else {
-		l.n, l.max = n, n
+		l.def.N, l.def.Max = n, n
 	}
 	return l
 }
@@ -40,6 +45,6 @@ func (l Limit) Resize(n, size int64) Limit {
 // It refuses under [Unlimited] too, but not under a [Limit.Shadow]. Peek, Charge and Settle still reach Redis.
 func (l Limit) Ban(until time.Time) Limit {
 	const latest = 1 << 40 // seconds since 1970, which leaves room for them as microseconds
-	l.bannedUntil = max(l.bannedUntil, clamp(until.Unix(), -1, latest)*1e6+int64(until.Nanosecond()/1e3))
+	l.def.BannedUntil = max(l.def.BannedUntil, clamp(until.Unix(), -1, latest)*1e6+int64(until.Nanosecond()/1e3))
 	return l
 }

@@ -3,12 +3,13 @@ package redislimit
 import (
 	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/redislimit/redislimit/internal/engine/decide"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
@@ -16,8 +17,8 @@ import (
 type Permit struct {
 	limiter  *Limiter
 	id       int64
-	reqs     []request // each at the site that gave the place
-	named    Decision  // for observers
+	reqs     []decide.Request // each at the site that gave the place
+	named    Decision         // for observers
 	stop     context.CancelFunc
 	lost     chan struct{}
 	released atomic.Bool
@@ -28,11 +29,11 @@ type Permit struct {
 // ttl, no permit can be held, and the error is [ErrUnavailable] in every failure mode.
 func (l *Limiter) Acquire(ctx context.Context, key string, limit Limit) (permit *Permit, d Decision, err error) {
 	defer l.observe(ctx, "acquire", l.started(), &d, &err)
-	if limit.Validate() == nil && !limit.givesPermits() && !limit.isUnlimited() {
+	if limit.Validate() == nil && !limit.def.GivesPermits() && !limit.def.Unlimited {
 		d.Key, d.Limit = key, limit
-		return nil, d, invalid("limit %q: Acquire takes a Concurrency limit; call Allow, or AcquireAll for both kinds", limit.name)
+		return nil, d, invalid("limit %q: Acquire takes a Concurrency limit; call Allow, or AcquireAll for both kinds", limit.def.Name)
 	}
-	if permit, _, err = l.acquire(ctx, operation{}, &d, []Request{{Key: key, Limit: limit}}); len(d.Parts) == 1 {
+	if permit, _, err = l.acquire(ctx, decide.Operation{}, &d, []Request{{Key: key, Limit: limit}}); len(d.Parts) == 1 {
 		d = d.Parts[0]
 	}
 	return permit, d, err
@@ -42,25 +43,25 @@ func (l *Limiter) Acquire(ctx context.Context, key string, limit Limit) (permit 
 // the Concurrency limits; where there are none it is nil.
 func (l *Limiter) AcquireAll(ctx context.Context, reqs ...Request) (permit *Permit, d Decision, err error) {
 	defer l.observe(ctx, "acquire", l.started(), &d, &err)
-	permit, _, err = l.acquire(ctx, operation{}, &d, reqs)
+	permit, _, err = l.acquire(ctx, decide.Operation{}, &d, reqs)
 	return permit, d, err
 }
 
 // acquire is takeAll for requests that may need a permit.
-func (l *Limiter) acquire(ctx context.Context, op operation, d *Decision, asked []Request) (*Permit, call, error) {
-	op.verb = script.Take
-	first := slices.IndexFunc(asked, func(r Request) bool { return r.Limit.givesPermits() })
+func (l *Limiter) acquire(ctx context.Context, op decide.Operation, d *Decision, asked []Request) (*Permit, decide.Call, error) {
+	op.Verb = script.Take
+	first := slices.IndexFunc(asked, func(r Request) bool { return r.Limit.def.GivesPermits() })
 	if first >= 0 {
-		op.permit, op.undo = 1+rand.Int64N(1<<53-1), true
+		op.Permit, op.Undo = 1+rand.Int64N(1<<53-1), true
 	}
 	renewed := time.Now()
-	c, err := l.takeAll(ctx, call{operation: op}, d, asked)
+	c, err := l.takeAll(ctx, decide.Call{Operation: op}, d, asked)
 	if err != nil || !d.Allowed || first < 0 {
 		return nil, c, err
 	}
-	p := &Permit{limiter: l, id: op.permit, named: Decision{Key: asked[first].Key, Limit: asked[first].Limit}, lost: make(chan struct{})}
+	p := &Permit{limiter: l, id: op.Permit, named: Decision{Key: asked[first].Key, Limit: asked[first].Limit}, lost: make(chan struct{})}
 	if err := p.hold(ctx, &c, renewed); err != nil {
-		l.giveBack(ctx, &c)
+		l.decider.GiveBack(ctx, &c)
 		*d = Decision{Key: d.Key, Limit: d.Limit}
 		return nil, c, err
 	}
@@ -68,10 +69,10 @@ func (l *Limiter) acquire(ctx context.Context, op operation, d *Decision, asked 
 }
 
 // hold starts to renew the places that a call was given when it left at some time.
-func (p *Permit) hold(ctx context.Context, c *call, renewed time.Time) error {
+func (p *Permit) hold(ctx context.Context, c *decide.Call, renewed time.Time) error {
 	l := p.limiter
-	for i, req := range c.reqs {
-		if req.site = c.results[i].site; req.limit.givesPermits() && c.results[i].charged() {
+	for i, req := range c.Reqs {
+		if req.Site = c.Results[i].Site; req.Limit.GivesPermits() && c.Results[i].Charged() {
 			p.reqs = append(p.reqs, req)
 		}
 	}
@@ -79,26 +80,26 @@ func (p *Permit) hold(ctx context.Context, c *call, renewed time.Time) error {
 	if _, safe := p.terms(); time.Since(renewed) > safe*3/4 {
 		renewed = time.Now()
 		if kept, _ := p.renew(ctx, renewed.Add(safe)); !kept {
-			return cmp.Or(ctx.Err(), error(unavailable{errPermitTooLate}))
+			return cmp.Or(ctx.Err(), errPermitTooLate)
 		}
 	}
 	var held context.Context
-	held, p.stop = context.WithCancel(l.open)
-	if !l.spawn(func() { p.keep(held, renewed) }) {
+	held, p.stop = context.WithCancel(l.decider.Lifetime())
+	if !l.decider.Spawn(func() { p.keep(held, renewed) }) {
 		return ErrClosed
 	}
 	return nil
 }
 
-var errPermitTooLate = errors.New("the answer came too late for the permit's ttl")
+var errPermitTooLate = fmt.Errorf("%w: the answer came too late for the permit's ttl", ErrUnavailable)
 
 // terms returns how often the permit is renewed, and for how long a renewal is good. That is counted from
 // before the renewal left, and leaves a fifth of the ttl for late timers and drifting clocks.
 func (p *Permit) terms() (every, safe time.Duration) {
-	shortest, binding := century, century
+	shortest, binding := script.Century, script.Century
 	for _, req := range p.reqs {
-		if shortest = min(shortest, req.limit.per); !req.limit.shadow {
-			binding = min(binding, req.limit.per)
+		if shortest = min(shortest, req.Limit.Per); !req.Limit.Shadow {
+			binding = min(binding, req.Limit.Per)
 		}
 	}
 	return shortest / 3, binding - binding/5
@@ -111,7 +112,7 @@ func (p *Permit) keep(held context.Context, renewed time.Time) {
 	every, safe := p.terms()
 	for next := renewed.Add(every); ; {
 		expires := renewed.Add(safe)
-		if p.limiter.sleep(held, min(time.Until(next), time.Until(expires))) != nil || time.Until(expires) <= 0 {
+		if p.limiter.decider.Sleep(held, min(time.Until(next), time.Until(expires))) != nil || time.Until(expires) <= 0 {
 			return
 		}
 		asked := time.Now()
@@ -132,14 +133,14 @@ func (p *Permit) renew(ctx context.Context, expires time.Time) (kept, gone bool)
 	defer cancel()
 	results, err := p.run(ctx, script.Renew)
 	for i, res := range results {
-		gone = gone || res.err == nil && res.site.hasState() && !res.charged() && !p.reqs[i].limit.shadow
+		gone = gone || res.Err == nil && res.Site.HasState() && !res.Charged() && !p.reqs[i].Limit.Shadow
 	}
 	return err == nil && !gone, gone
 }
 
-func (p *Permit) run(ctx context.Context, verb script.Verb) ([]result, error) {
-	results := make([]result, len(p.reqs))
-	return results, p.limiter.run(ctx, &call{operation{verb: verb, fallback: onlyShadows, permit: p.id}, p.reqs, results})
+func (p *Permit) run(ctx context.Context, verb script.Verb) ([]decide.Result, error) {
+	results := make([]decide.Result, len(p.reqs))
+	return results, p.limiter.decider.Run(ctx, &decide.Call{Operation: decide.Operation{Verb: verb, Fallback: decide.OnlyShadows, Permit: p.id}, Reqs: p.reqs, Results: results})
 }
 
 // Release gives the permit back. It goes through a cancelled context and a full queue, and is safe to
@@ -149,10 +150,6 @@ func (p *Permit) Release(ctx context.Context) (err error) {
 		return nil
 	}
 	defer p.limiter.observe(ctx, "release", p.limiter.started(), &p.named, &err)
-	return p.release(ctx)
-}
-
-func (p *Permit) release(ctx context.Context) error {
 	p.stop()
 	<-p.lost
 	return p.limiter.despiteCancel(ctx, func(ctx context.Context) error {

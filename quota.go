@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/redislimit/redislimit/internal/engine/algorithm"
 	"github.com/redislimit/redislimit/internal/engine/calendar"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
@@ -56,7 +57,7 @@ func (p Period) String() string {
 func Quota(name string, n int64, period Period, zone *time.Location) Limit {
 	nominal := [...]time.Duration{calendar.Day: day, calendar.Week: 7 * day, calendar.Month: 30 * day}[period.unit()]
 	zone = cmp.Or(zone, time.UTC)
-	return Limit{algorithm: quota{}, name: name, spec: spec{n: n, max: n, per: nominal, period: period, zone: zone}}
+	return newLimit(name, quota{}, algorithm.Spec{N: n, Max: n, Per: nominal, Period: int64(period), Zone: zone})
 }
 
 // AlgorithmQuota is the kind of a [Quota].
@@ -64,18 +65,20 @@ const AlgorithmQuota Algorithm = "quota"
 
 type quota struct{ fixedWindow }
 
-func (quota) id() Algorithm { return AlgorithmQuota }
+func (quota) ID() string { return string(AlgorithmQuota) }
 
-func (quota) describe(l spec) string { return fmt.Sprintf("%d/%v, %v", l.n, l.period, l.zone) }
+func (quota) Describe(l algorithm.Spec) string {
+	return fmt.Sprintf("%d/%v, %v", l.N, Period(l.Period), l.Zone)
+}
 
-func (quota) validate(l spec) error {
-	switch {
-	case l.zone == time.Local || l.zone.String() == "Local":
+func (quota) Validate(l algorithm.Spec) error {
+	switch period := Period(l.Period); {
+	case l.Zone == time.Local || l.Zone.String() == "Local":
 		return errors.New("zone is time.Local, which differs between replicas; want a named zone, or nil for UTC")
-	case l.period.unit() == calendar.Month:
-		return checkCount("day", int64(l.period.firstDay()), 1, 31)
-	case l.period != Daily && l.period != Weekly:
-		return fmt.Errorf("period is %v, want Daily, Weekly, Monthly or MonthlyFrom(day)", l.period)
+	case period.unit() == calendar.Month:
+		return checkCount("day", int64(period.firstDay()), 1, 31)
+	case period != Daily && period != Weekly:
+		return fmt.Errorf("period is %v, want Daily, Weekly, Monthly or MonthlyFrom(day)", period)
 	}
 	return nil
 }
@@ -88,14 +91,15 @@ var quotaCodes = func() map[Period]string {
 	return codes
 }()
 
-// rule leaves the numbers, which are the period's bounds, to currentNumbers.
-func (quota) rule(l spec) script.Rule {
-	return script.Rule{File: fixedFile, State: script.State{Code: quotaCodes[l.period], Zone: calendar.ZoneID(l.zone)}}
+// Rule leaves the numbers, which are the period's bounds, to CurrentNumbers.
+func (quota) Rule(l algorithm.Spec) script.Rule {
+	return script.Rule{File: fixedFile, State: script.State{Code: quotaCodes[Period(l.Period)], Zone: calendar.ZoneID(l.Zone)}}
 }
 
 // Lua has no calendar, so a call carries the bounds of the period that Redis's clock was last found in. When
 // they are wrong the script answers with its time, and nothing else.
-func (quota) currentNumbers(periods *calendar.Periods, l spec, zone string, serverTime int64) [4]int64 {
-	b := periods.Current(calendar.Cycle{Unit: l.period.unit(), FirstDay: l.period.firstDay(), Zone: l.zone}, zone, serverTime)
+func (quota) CurrentNumbers(periods *calendar.Periods, l algorithm.Spec, zone string, serverTime int64) [4]int64 {
+	period := Period(l.Period)
+	b := periods.Current(calendar.Cycle{Unit: period.unit(), FirstDay: period.firstDay(), Zone: l.Zone}, zone, serverTime)
 	return [4]int64{0, b.Start.UnixMicro(), b.End.UnixMicro(), b.NextEnd.UnixMicro()}
 }

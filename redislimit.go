@@ -9,20 +9,17 @@
 package redislimit
 
 import (
-	"context"
 	"embed"
 	"reflect"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/redislimit/redislimit/internal/engine/batch"
-	"github.com/redislimit/redislimit/internal/engine/calendar"
+	"github.com/redislimit/redislimit/internal/engine/decide"
 	"github.com/redislimit/redislimit/internal/engine/memory"
 	"github.com/redislimit/redislimit/internal/engine/script"
 	"github.com/redislimit/redislimit/internal/engine/transport"
+	"github.com/redislimit/redislimit/internal/engine/waiting"
 )
 
 //go:embed scripts
@@ -41,31 +38,9 @@ var loadScripts = sync.OnceValues(func() (*script.Script, error) { return script
 // one round trip.
 type Limiter struct {
 	options
-	shared  backend
-	local   backend // decides for FailLocal
-	jobs    batch.Pool
-	periods *calendar.Periods
-	outages *outages
-	lines   lines
+	decider *decide.Decider
+	lines   *waiting.Lines
 	stats   *statsSource
-	made    time.Time
-
-	leases   *leases // each layer is nil unless it was asked for
-	refusals *refusals
-
-	closed  atomic.Bool
-	open    context.Context // ends at Close
-	stop    context.CancelFunc
-	mu      sync.RWMutex // orders running.Go before running.Wait
-	running sync.WaitGroup
-}
-
-// A backend runs the scripts: in Redis, or in memory.
-type backend interface {
-	Start(job *batch.Job)
-	Scan(ctx context.Context, start, end string, visit func(keys []string) bool) error
-	EachNode(visit func(addr string, stats batch.Stats))
-	Close()
 }
 
 // New returns a limiter on a standalone, Sentinel, Cluster or Ring client. It does no I/O, so it works
@@ -103,17 +78,17 @@ func newLimiter(client redis.UniversalClient, opts []Option) (*Limiter, error) {
 		return nil, err
 	}
 
-	l := &Limiter{options: o, local: memory.New(scripts, o.prefix, o.maxKeys, o.clock), periods: calendar.NewPeriods()}
-	l.shared, l.made = l.local, l.now()
-	if client != nil {
-		l.shared = transport.New(client, transport.Config{
+	config := decide.Config{
+		Local: memory.New(scripts, o.prefix, o.maxKeys, o.clock), Clock: o.clock, MaxKeys: o.maxKeys,
+		LeaseUnits: o.leaseUnits, LeaseAge: o.leaseAge, RefusalAge: o.refusalAge,
+	}
+	if config.Shared = config.Local; client != nil {
+		config.Shared = transport.New(client, transport.Config{
 			Scripts: scripts, Prefix: o.prefix, Timeout: o.timeout, Logger: o.logger, UndeclaredKeys: o.undeclaredKeys,
 		})
 	}
-	l.outages, l.stats = newOutages(l), &statsSource{backend: l.shared}
-	l.lines.limiter, l.lines.asking = l, map[uint64][]*line{}
-	l.leases, l.refusals = newLeases(l), newRefusals(l)
-	l.open, l.stop = context.WithCancel(context.Background())
+	l := &Limiter{options: o, decider: decide.New(config), stats: &statsSource{backend: config.Shared}}
+	l.lines = waiting.New(l.decider, l.revalidate)
 	for _, observer := range o.observers {
 		if watcher, ok := observer.(StatsObserver); ok {
 			watcher.Watch(l.stats.read)
@@ -125,57 +100,7 @@ func newLimiter(client redis.UniversalClient, opts []Option) (*Limiter, error) {
 // Close ends the limiter's goroutines and leaves the Redis client open. Calls that have left for Redis
 // get their answers, and the rest get [ErrClosed]. Permits are lost, and run out after their ttl.
 func (l *Limiter) Close() error {
-	l.leases.close()
-	l.refusals.close()
-	l.mu.Lock()
-	l.closed.Store(true)
-	l.mu.Unlock()
-	l.stop()
-	l.running.Wait()
-	l.shared.Close()
-	l.local.Close()
-	l.outages.close()
+	l.decider.Close()
 	l.stats.close()
 	return nil
-}
-
-// spawn runs work on a goroutine that Close waits for, and reports false if it is too late for that.
-func (l *Limiter) spawn(work func()) bool {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	if l.closed.Load() {
-		return false
-	}
-	l.running.Go(work)
-	return true
-}
-
-// now is for decisions that no script makes.
-func (l *Limiter) now() time.Time {
-	if l.clock != nil {
-		return l.clock()
-	}
-	return time.Now()
-}
-
-// age is the time since the limiter was made. It is cheaper to read than now.
-func (l *Limiter) age() time.Duration {
-	if l.clock != nil {
-		return l.clock().Sub(l.made)
-	}
-	return time.Since(l.made)
-}
-
-// sleep returns early, with an error, if ctx ends or the limiter is closed.
-func (l *Limiter) sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-l.open.Done():
-		return ErrClosed
-	}
 }

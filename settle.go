@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync/atomic"
 
+	"github.com/redislimit/redislimit/internal/engine/decide"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
@@ -41,15 +41,15 @@ func (l *Limiter) Settle(ctx context.Context, d *Decision, cost int64) (err erro
 }
 
 func checkSettlement(d *Decision, cost int64) error {
-	name, whole := d.Limit.name, len(d.Parts) > 0
+	name, whole := d.Limit.def.Name, len(d.Parts) > 0
 	switch {
-	case cost < 0 || cost > mostUnits && !d.Limit.isUnlimited():
-		return invalid("limit %q: cost is %d, want 0 to %d", name, cost, int64(mostUnits))
+	case cost < 0 || cost > script.MostUnits && !d.Limit.def.Unlimited:
+		return invalid("limit %q: cost is %d, want 0 to %d", name, cost, int64(script.MostUnits))
 	case !d.Allowed || !whole && d.receipt.ledger == nil:
 		return invalid("limit %q: only an admitted call can be settled, and nothing was charged for this one; call AllowN or Wait", name)
 	case whole && cost != 0:
 		return invalid("cost is %d, but a whole AllowAll settles only to 0; call Settle on one of its Parts", cost)
-	case !whole && d.Limit.givesPermits():
+	case !whole && d.Limit.def.GivesPermits():
 		return invalid("limit %q: a permit can't be settled; call Release", name)
 	}
 	return d.Limit.Validate()
@@ -58,7 +58,7 @@ func checkSettlement(d *Decision, cost int64) error {
 // settleAll settles a whole call to 0, one part at a time.
 func (d *Decision) settleAll(ctx context.Context) (err error) {
 	for i := range d.Parts {
-		if part := &d.Parts[i]; part.receipt.ledger != nil && !part.Limit.givesPermits() {
+		if part := &d.Parts[i]; part.receipt.ledger != nil && !part.Limit.def.GivesPermits() {
 			err = cmp.Or(err, part.settle(ctx, 0))
 		}
 	}
@@ -71,19 +71,16 @@ func (d *Decision) settle(ctx context.Context, cost int64) error {
 	l, ledger := d.receipt.owner, d.receipt.open()
 	ledger.mu.Lock()
 	defer ledger.mu.Unlock()
-	if ledger.cost != cost && d.receipt.site.hasState() {
-		var req request
+	if ledger.cost != cost && d.receipt.site.HasState() {
+		var req decide.Request
 		l.prepare(&req, d.Key, &d.Limit, 0)
-		req.site, req.limit.outdated = d.receipt.site, true
+		req.Site, req.Limit.Outdated = d.receipt.site, true
 		res := l.correct(ctx, req, ledger, cost)
-		if res.err != nil {
-			return res.err
+		if res.Err != nil {
+			return res.Err
 		}
-		if res.site.hasState() {
-			var now Decision
-			l.explain(&now, &req, &res, 0)
-			d.At, d.Remaining, d.Used, d.PeriodEnd = now.At, now.Remaining, now.Used, now.PeriodEnd
-			d.RefillAfter, d.ResetAfter = now.RefillAfter, now.ResetAfter
+		if res.Site.HasState() {
+			d.setState(new(l.decider.Explain(&req, &res, 0)))
 		}
 	}
 	ledger.cost, d.Cost = cost, cost
@@ -92,54 +89,34 @@ func (d *Decision) settle(ctx context.Context, cost int64) error {
 
 // correct charges or refunds a key until a ledger's charges add up to cost, and returns the last result.
 // A correction that may have run counts as done, so that a retry doesn't repeat it.
-func (l *Limiter) correct(ctx context.Context, req request, ledger *ledger, cost int64) (res result) {
+func (l *Limiter) correct(ctx context.Context, req decide.Request, ledger *ledger, cost int64) (res decide.Result) {
 	var standing int64
 	for _, c := range ledger.charges {
-		standing += c.units
+		standing += c.Units
 	}
 	ledger.cost = -1 // unknown, should this stop half-way
 
 	if cost > standing {
-		req.cost = cost - standing
-		op := operation{verb: script.Force, fallback: onlyShadows}
-		if req.site == inLocal { // Redis may be back
-			op.fallback, req.site = byFailureMode, inShared
+		req.Cost = cost - standing
+		op := decide.Operation{Verb: script.Force, Fallback: decide.OnlyShadows}
+		if req.Site == decide.InLocal { // Redis may be back
+			op.Fallback, req.Site = decide.ByFailureMode, decide.InShared
 		}
-		res = l.runOne(ctx, op, req)
-		counted := res.answer.Units // less than the cost where a debt saturates
-		ledger.charges = append(ledger.charges, chargeOf(&req, &res, counted))
-		if (res.err == nil || res.mayHaveRun) && counted < req.cost {
-			ledger.charges = append(ledger.charges, charge{units: req.cost - counted})
+		res = l.decider.RunOne(ctx, op, req)
+		counted := res.Answer.Units // less than the cost where a debt saturates
+		ledger.charges = append(ledger.charges, decide.ChargeOf(&req, &res, counted))
+		if (res.Err == nil || res.MayHaveRun) && counted < req.Cost {
+			ledger.charges = append(ledger.charges, decide.ChargeOf(&req, &decide.Result{}, req.Cost-counted))
 		}
 		return res
 	}
 	// The latest charge goes first, as it is the likeliest to count still.
-	for i := len(ledger.charges) - 1; standing > cost && res.err == nil; i-- {
-		units := min(ledger.charges[i].units, standing-cost)
-		res, standing = l.refund(ctx, req, &ledger.charges[i], units), standing-units
+	for i := len(ledger.charges) - 1; standing > cost && res.Err == nil; i-- {
+		units := min(ledger.charges[i].Units, standing-cost)
+		res, standing = l.decider.Refund(ctx, req, &ledger.charges[i], units), standing-units
 	}
-	if res.err == nil && res.site == inShared && res.answer.At == 0 { // nothing went back, but the numbers are wanted
-		res = l.runOne(ctx, operation{verb: script.Look, fallback: onlyShadows}, req)
+	if res.Err == nil && res.Site == decide.InShared && res.Answer.At == 0 { // nothing went back, but the numbers are wanted
+		res = l.decider.RunOne(ctx, decide.Operation{Verb: script.Look, Fallback: decide.OnlyShadows}, req)
 	}
-	return res
-}
-
-// refund asks a key to give back units of a charge.
-func (l *Limiter) refund(ctx context.Context, req request, c *charge, units int64) (res result) {
-	if a, ok := req.limit.algorithm.(refunder); ok && units > 0 && c.at != 0 {
-		if c.returned == nil {
-			c.returned = new(atomic.Int64)
-		}
-		req.site, req.limit.outdated = c.site, true
-		req.cost, req.args = units, a.refundArgs(req.specAt(req.site), *c, c.returned.Add(units)-units)
-		res = l.runOne(ctx, operation{verb: script.Refund, fallback: onlyShadows, doubtful: c.doubtful}, req)
-		if !res.charged() && !res.mayHaveRun {
-			c.returned.Add(-units)
-		}
-	}
-	if res.err == nil || res.mayHaveRun {
-		c.units -= units
-	}
-	res.answer.Units = 0
 	return res
 }

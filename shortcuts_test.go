@@ -72,6 +72,26 @@ func TestALeaseSavesTripsAndGivesBackTheRest(t *testing.T) {
 	}
 }
 
+func TestEachStateOfAKeyAndNameHasItsOwnLease(t *testing.T) {
+	const n, day = 100_000, 24 * time.Hour
+	limits := []redislimit.Limit{
+		redislimit.FixedWindow("a", n, day), redislimit.FixedWindow("a", n, day).FromFirstRequest(), redislimit.TokenBucket("a", n, day, n),
+		redislimit.Quota("a", n, redislimit.Daily, nil), redislimit.Quota("a", n, redislimit.Daily, time.FixedZone("east", 3600)),
+		redislimit.Quota("a", n, redislimit.Monthly, nil), redislimit.Quota("a", n, redislimit.MonthlyFrom(15), nil),
+	}
+	_, limiter := stoppedAtNoon(t, redislimit.WithLease(100, time.Hour))
+	for _, limit := range limits {
+		allow(t, limiter, limit)
+		before := callsSent(limiter)
+		for range 300 {
+			allow(t, limiter, limit)
+		}
+		if sent := callsSent(limiter) - before; sent > 25 {
+			t.Errorf("300 calls under %v took %d trips", limit, sent)
+		}
+	}
+}
+
 func TestALeaseEndsAtItsMaxAgeAndAtABlock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limiter, limit := inMemory(t, redislimit.WithLease(100, time.Second)), redislimit.FixedWindow("a", 10_000, time.Hour)

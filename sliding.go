@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"time"
 
+	"github.com/redislimit/redislimit/internal/engine/algorithm"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
@@ -23,14 +24,14 @@ const (
 // SlidingLog admits at most n units in any span of window. A unit stops counting exactly window after it
 // was admitted. Its memory grows with the calls that still count, so n is at most a million.
 func SlidingLog(name string, n int64, window time.Duration) Limit {
-	return Limit{algorithm: slidingLog{}, name: name, spec: spec{n: n, max: n, per: window}}
+	return newLimit(name, slidingLog{}, algorithm.Spec{N: n, Max: n, Per: window})
 }
 
 // SlidingWindow admits at most n units in any span of window, in memory that doesn't depend on n. It
 // counts in slots of precision, which divides window into at most 1,000. A unit stops counting window
 // after its slot's end: up to one precision later than in a [SlidingLog].
 func SlidingWindow(name string, n int64, window, precision time.Duration) Limit {
-	return Limit{algorithm: slidingWindow{}, name: name, spec: spec{n: n, max: n, per: window, precision: precision}}
+	return newLimit(name, slidingWindow{}, algorithm.Spec{N: n, Max: n, Per: window, Precision: precision})
 }
 
 // The kinds of a [SlidingLog] and a [SlidingWindow].
@@ -50,25 +51,25 @@ func slidingRule(state script.State, step, hold, totalWidth int64) script.Rule {
 	return script.Rule{File: slidingFile, State: state, Numbers: [4]int64{step, hold, endWidth, totalWidth}}
 }
 
-func (sliding) explain(l spec, at int64, r script.Report, cost int64) outlook {
+func (sliding) Explain(l algorithm.Spec, at int64, r script.Report, cost int64) algorithm.Outlook {
 	used, lastEnds, fits, refills := r[0], r[1], r[2], r[3]
-	o := outlook{used: used, room: l.max - used, untilRefill: until(at, refills), untilEmpty: until(at, lastEnds)}
-	if cost > o.room {
-		o.untilFits = until(at, fits)
+	o := algorithm.Outlook{Used: used, Room: l.Max - used, UntilRefill: script.Until(at, refills), UntilEmpty: script.Until(at, lastEnds)}
+	if cost > o.Room {
+		o.UntilFits = script.Until(at, fits)
 	}
 	return o
 }
 
-func (sliding) refundArgs(_ spec, c charge, _ int64) []int64 {
-	ends := c.report[1]
-	return []int64{c.epoch, ends, deepestRefund}
+func (sliding) RefundArgs(_ algorithm.Spec, c algorithm.Charge, _ int64) []int64 {
+	ends := c.Report[1]
+	return []int64{c.Epoch, ends, deepestRefund}
 }
 
-// work counts the entries that a refund may have to rewrite, and those that a first block has to move.
-func (sliding) work(l spec, verb script.Verb) int {
+// Work counts the entries that a refund may have to rewrite, and those that a first block has to move.
+func (sliding) Work(l algorithm.Spec, verb script.Verb) int {
 	const rewrittenPerKey, movedPerKey = 100, 4000
-	entries := l.max
-	if l.precision > 0 {
+	entries := l.Max
+	if l.Precision > 0 {
 		entries = min(entries, mostSlots)
 	}
 	switch verb {
@@ -82,41 +83,43 @@ func (sliding) work(l spec, verb script.Verb) int {
 
 type slidingLog struct{ sliding }
 
-func (slidingLog) id() Algorithm { return AlgorithmSlidingLog }
+func (slidingLog) ID() string { return string(AlgorithmSlidingLog) }
 
-func (slidingLog) describe(l spec) string { return l.rate() }
+func (slidingLog) Describe(l algorithm.Spec) string { return rateOf(l) }
 
-func (slidingLog) validate(l spec) error {
-	return cmp.Or(checkCount("n", l.n, 0, longestLog), checkPeriod("window", l.per, shortestPeriod))
+func (slidingLog) Validate(l algorithm.Spec) error {
+	return cmp.Or(checkCount("n", l.N, 0, longestLog), checkPeriod("window", l.Per, shortestPeriod))
 }
 
-func (slidingLog) resize(_ spec, n, _ int64) (int64, int64) {
+func (slidingLog) Resize(_ algorithm.Spec, n, _ int64) (int64, int64) {
 	return min(n, longestLog), min(n, longestLog)
 }
 
-func (slidingLog) rule(l spec) script.Rule {
-	window := micros(l.per)
+func (slidingLog) Rule(l algorithm.Spec) script.Rule {
+	window := script.Micros(l.Per)
 	return slidingRule(script.State{Code: "s", Period: window}, 1, window, logTotalWidth)
 }
 
 type slidingWindow struct{ sliding }
 
-func (slidingWindow) id() Algorithm { return AlgorithmSlidingWindow }
+func (slidingWindow) ID() string { return string(AlgorithmSlidingWindow) }
 
-func (slidingWindow) describe(l spec) string { return l.rate() + ", precision " + brief(l.precision) }
+func (slidingWindow) Describe(l algorithm.Spec) string {
+	return rateOf(l) + ", precision " + brief(l.Precision)
+}
 
-func (slidingWindow) validate(l spec) error {
-	if err := checkPeriod("window", l.per, shortestPeriod); err != nil {
+func (slidingWindow) Validate(l algorithm.Spec) error {
+	if err := checkPeriod("window", l.Per, shortestPeriod); err != nil {
 		return err
 	}
-	window, slot := micros(l.per), micros(l.precision)
+	window, slot := script.Micros(l.Per), script.Micros(l.Precision)
 	if slot <= 0 || window%slot != 0 || window/slot > mostSlots {
-		return fmt.Errorf("precision is %v, want one that divides the window of %v into 1 to %d slots", l.precision, l.per, mostSlots)
+		return fmt.Errorf("precision is %v, want one that divides the window of %v into 1 to %d slots", l.Precision, l.Per, mostSlots)
 	}
 	return nil
 }
 
-func (slidingWindow) rule(l spec) script.Rule {
-	window, slot := micros(l.per), micros(l.precision)
+func (slidingWindow) Rule(l algorithm.Spec) script.Rule {
+	window, slot := script.Micros(l.Per), script.Micros(l.Precision)
 	return slidingRule(script.State{Code: "w", Period: window, Precision: slot}, slot, window+slot, windowTotalWidth)
 }

@@ -3,12 +3,15 @@ package redislimit
 import (
 	"math"
 
+	"github.com/redislimit/redislimit/internal/engine/algorithm"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
 // Unlimited allows every call, with no trip to Redis. It stands in for a limit where a plan has none.
 func Unlimited(name string) Limit {
-	return Limit{algorithm: unlimited{}, name: name, spec: spec{max: math.MaxInt64}}
+	l := newLimit(name, unlimited{}, algorithm.Spec{Max: math.MaxInt64})
+	l.def.Unlimited = true
+	return l
 }
 
 // AlgorithmUnlimited is the kind of an [Unlimited] limit.
@@ -16,10 +19,10 @@ const AlgorithmUnlimited Algorithm = "unlimited"
 
 type unlimited struct{}
 
-func (l *Limit) isUnlimited() bool { return l.algorithm == unlimited{} }
-
-func (unlimited) id() Algorithm                                     { return AlgorithmUnlimited }
-func (unlimited) describe(spec) string                              { return "unlimited" }
-func (unlimited) validate(spec) error                               { return nil }
-func (unlimited) rule(spec) script.Rule                             { return script.Rule{} }
-func (unlimited) explain(spec, int64, script.Report, int64) outlook { return outlook{} }
+func (unlimited) ID() string                      { return string(AlgorithmUnlimited) }
+func (unlimited) Describe(algorithm.Spec) string  { return "unlimited" }
+func (unlimited) Validate(algorithm.Spec) error   { return nil }
+func (unlimited) Rule(algorithm.Spec) script.Rule { return script.Rule{} }
+func (unlimited) Explain(algorithm.Spec, int64, script.Report, int64) algorithm.Outlook {
+	return algorithm.Outlook{}
+}

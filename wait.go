@@ -3,11 +3,11 @@ package redislimit
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"time"
 
+	"github.com/redislimit/redislimit/internal/engine/decide"
 	"github.com/redislimit/redislimit/internal/engine/script"
+	"github.com/redislimit/redislimit/internal/engine/waiting"
 )
 
 // Wait is [Limiter.WaitN] with a cost of 1.
@@ -31,65 +31,36 @@ func (l *Limiter) WaitN(ctx context.Context, key string, limit Limit, n int64) (
 }
 
 func (l *Limiter) waitFor(ctx context.Context, d *Decision, asked Request) error {
-	var req request
+	var req decide.Request
 	d.Key, d.Limit = asked.Key, asked.Limit
-	if err := l.validateWait(ctx, &req, d, asked.Cost); err != nil {
+	if err := cmp.Or(l.validate(ctx, &req, d.Key, &d.Limit, asked.Cost), checkRate(&req, "Wait"), req.CheckSize()); err != nil {
 		return err
 	}
-	op := operation{verb: script.Take, noPenalty: true}
-	if !req.canRefuse() {
-		return l.take(ctx, op, d, []request{req}, asked.Cost)
-	}
-
-	// Most waiters find room, so one with nobody ahead tries without a line. A pacer has a turn for every call.
-	_, paced := req.limit.algorithm.(pacer)
-	arrival, asks := l.lines.arrive(&req, !paced && asked.Cost > 0)
-	var own *answered
-	if asks {
-		op.undo = ctx.Done() != nil
-		switch res := l.runOne(ctx, op, req); {
-		case res.isWorthRetrying():
-			own = new(answered)
-		case res.err != nil:
-			l.lines.leave(&req)
-			return res.err
-		case fits(&req, &res):
-			l.lines.leave(&req)
-			l.explain(d, &req, &res, req.cost)
-			l.bill(d, &req, &res, req.cost)
-			return nil
-		default:
-			own = &answered{req: req, res: res, at: time.Now()}
-		}
-	}
-	w := &waiter{ctx: ctx, arrival: arrival, asked: asked, req: req}
-	if err := l.lines.wait(w, own); err != nil {
-		d.RetryAfter = w.tooLong
+	if err := waiting.CheckSuspended(&req); err != nil {
+		d.RetryAfter = req.Limit.Per
 		return err
 	}
-	d.Limit = w.req.limit // an override may have changed it meanwhile
-	d.Limit.mode = asked.Limit.mode
-	l.explain(d, &w.req, &w.seen, 0)
-	d.Allowed, d.RetryAfter, d.Delay, d.Blocked = true, 0, 0, false
-	l.bill(d, &w.req, &w.paid, asked.Cost)
+	if !req.CanRefuse() {
+		return l.take(ctx, decide.Operation{Verb: script.Take, NoPenalty: true}, d, []decide.Request{req}, asked.Cost)
+	}
+	a, err := l.lines.Wait(ctx, waiting.Ask{Key: asked.Key, Limit: asked.Limit.def, Cost: asked.Cost}, &req)
+	if err != nil {
+		d.RetryAfter = waiting.TooLong(err)
+		return err
+	}
+	d.Limit.def = a.Req.Limit // an override may have changed it meanwhile
+	d.Limit.def.Mode = asked.Limit.def.Mode
+	l.fill(d, &a.Req, &a.Seen, 0)
+	d.allow()
+	l.bill(d, &a.Req, &a.Paid, asked.Cost)
 	return nil
 }
 
-// validateWait is done again at each attempt, since an override can change the limit meanwhile.
-func (l *Limiter) validateWait(ctx context.Context, req *request, d *Decision, cost int64) error {
-	err := cmp.Or(l.validate(ctx, req, d.Key, &d.Limit, cost), req.checkRate("Wait"), req.checkSize())
-	if err == nil && req.neverPasses() {
-		d.RetryAfter = req.limit.per
-		return req.suspended()
-	}
-	return err
+// revalidate makes a waiter's request afresh, since an override can change the limit while it waits.
+func (l *Limiter) revalidate(asked waiting.Ask) (req decide.Request, err error) {
+	err = l.validate(context.Background(), &req, asked.Key, &Limit{asked.Limit}, asked.Cost)
+	return req, err
 }
-
-func (r *request) suspended() error { return fmt.Errorf("%w: limit %q", ErrSuspended, r.limit.name) }
-
-func (r *request) canRefuse() bool { return !r.limit.shadow && (!r.limit.isUnlimited() || r.banned()) }
-
-func (r *request) neverPasses() bool { return r.limit.isSuspended() && !r.limit.shadow }
 
 // WaitAll blocks until all the requests pass together, as in [Limiter.AcquireAll], and any Delay is over.
 // It holds nothing meanwhile, and stands only in the line of the request that last refused it. Otherwise
@@ -101,60 +72,52 @@ func (l *Limiter) WaitAll(ctx context.Context, reqs ...Request) (permit *Permit,
 	if err != nil {
 		return nil, d, err
 	}
-	if len(reqs) == 1 && !reqs[0].Limit.givesPermits() { // this one can book its turn
-		only := Request{reqs[0].Key, reqs[0].Limit, merged[0].cost}
+	if len(reqs) == 1 && !reqs[0].Limit.def.GivesPermits() { // this one can book its turn
+		only := Request{reqs[0].Key, reqs[0].Limit, merged[0].Cost}
 		err = l.waitFor(ctx, &d.Parts[0], only)
 		d.sumUp(d.Parts)
 		return nil, d, err
 	}
-	if i := slices.IndexFunc(merged, func(r request) bool { return r.neverPasses() }); i >= 0 {
-		return nil, d, merged[i].suspended()
-	}
 
-	w := &waiter{ctx: ctx, all: slices.Clone(reqs), choices: make([]choice, len(merged))}
+	choices := make([]waiting.Choice, len(merged))
 	for i, r := range slices.Backward(reqs) {
-		w.choices[placeOf[i]] = choice{Request{r.Key, r.Limit, merged[placeOf[i]].cost}, merged[placeOf[i]]}
+		req := merged[placeOf[i]]
+		choices[placeOf[i]] = waiting.Choice{Asked: waiting.Ask{Key: r.Key, Limit: r.Limit.def, Cost: req.Cost}, Req: req}
 	}
-	w.arrival, _ = l.lines.arrive(&merged[0], false)
-	if err := l.lines.wait(w, nil); err != nil {
-		d.RetryAfter = w.tooLong
+	all := &together{limiter: l, reqs: slices.Clone(reqs)}
+	if err := l.lines.WaitAll(ctx, choices, all); err != nil {
+		d.RetryAfter = waiting.TooLong(err)
 		return nil, d, err
 	}
-	if delay := w.decision.Delay; delay > 0 {
-		if err = inTime(ctx, delay); err == nil {
-			err = l.sleep(ctx, delay)
-		}
-		if err != nil {
-			l.spawn(func() { l.undoAll(w) })
-			return nil, d, err
-		}
+	if err := l.lines.Sleep(ctx, all.decision.Delay); err != nil {
+		all.Undo()
+		return nil, d, err
 	}
-	for i := range w.decision.Parts {
-		w.decision.Parts[i].Delay = 0
+	for i := range all.decision.Parts {
+		all.decision.Parts[i].Delay = 0
 	}
-	w.decision.Delay = 0
-	return w.permit, *w.decision, nil
+	all.decision.Delay = 0
+	return all.permit, all.decision, nil
 }
 
-// undoAll gives back what a WaitAll was admitted with, when its caller has left.
-func (l *Limiter) undoAll(w *waiter) {
-	if w.permit != nil {
-		_ = w.permit.release(context.Background()) // or else it runs out
-	}
-	_ = w.decision.settleAll(context.Background()) // or else the charges stand
+// together is the requests of a WaitAll, and what its last try gave.
+type together struct {
+	limiter  *Limiter
+	reqs     []Request
+	call     decide.Call
+	decision Decision
+	permit   *Permit
 }
 
-// patience is how long ctx's caller can wait.
-func patience(ctx context.Context) time.Duration {
-	if deadline, ok := ctx.Deadline(); ok {
-		return clamp(time.Until(deadline), 0, century)
-	}
-	return century
+func (t *together) Try() (_ *decide.Call, admitted bool, err error) {
+	t.decision = Decision{}
+	t.permit, t.call, err = t.limiter.acquire(context.Background(), decide.Operation{NoPenalty: true}, &t.decision, t.reqs)
+	return &t.call, t.decision.Allowed, err
 }
 
-func inTime(ctx context.Context, wait time.Duration) error {
-	if wait > patience(ctx) {
-		return fmt.Errorf("redislimit: a wait of %v would outlast the deadline: %w", wait, context.DeadlineExceeded)
+func (t *together) Undo() {
+	if t.permit != nil {
+		t.permit.stop()
 	}
-	return nil
+	t.limiter.decider.Undo(&t.call)
 }

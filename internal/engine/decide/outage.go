@@ -1,4 +1,4 @@
-package redislimit
+package decide
 
 import (
 	"context"
@@ -21,9 +21,9 @@ const (
 // outages is what FailLocal carries into an outage and out of it: the keys that Redis last refused, and
 // what was used locally that Redis doesn't know of.
 type outages struct {
-	limiter  *Limiter
-	refused  *cache.Cache[stateID, lastRefusal]
-	accounts *cache.Cache[stateID, *account]
+	decider  *Decider
+	refused  *cache.Cache[StateID, lastRefusal]
+	accounts *cache.Cache[StateID, *account]
 
 	mu      sync.Mutex // for the accounts' fields too
 	unpaid  map[*account]struct{}
@@ -34,23 +34,23 @@ type outages struct {
 type lastRefusal struct {
 	answer   script.Answer
 	cost     int64
-	answered time.Duration // the limiter's age
+	answered time.Duration // the decider's age
 }
 
 // An account is what a key has used locally and Redis doesn't know of.
 type account struct {
-	req      request
+	req      Request
 	balance  int64         // units owed; negative if paid ones have been settled away since
 	ends     time.Duration // when the last of them stops counting
 	doubtful int64         // later units whose calls may have run in Redis, which are never paid
-	paid     charge        // the last payment
+	paid     Charge        // the last payment
 	paying   bool
 }
 
-func newOutages(l *Limiter) *outages {
-	o := &outages{limiter: l, unpaid: map[*account]struct{}{}}
-	o.refused = cache.New[stateID, lastRefusal](l.maxKeys, l.age, nil)
-	o.accounts = cache.New[stateID](l.maxKeys, l.age, func(a *account) {
+func newOutages(d *Decider) *outages {
+	o := &outages{decider: d, unpaid: map[*account]struct{}{}}
+	o.refused = cache.New[StateID, lastRefusal](d.MaxKeys, d.age, nil)
+	o.accounts = cache.New[StateID](d.MaxKeys, d.age, func(a *account) {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		delete(o.unpaid, a)
@@ -59,42 +59,42 @@ func newOutages(l *Limiter) *outages {
 }
 
 // noteAnswer takes in what Redis said of a key.
-func (o *outages) noteAnswer(verb script.Verb, req *request, res *result) {
-	a, l := res.answer, o.limiter
+func (o *outages) noteAnswer(verb script.Verb, req *Request, res *Result) {
+	a, d := res.Answer, o.decider
 	if verb == script.Reset {
-		o.accounts.Remove(req.stateID())
+		o.accounts.Remove(req.StateID())
 		o.askLocally(verb, *req)
 	}
-	if verb == script.Reset || a.Fits && !res.blocked() && !res.usesUp(req) {
+	if verb == script.Reset || a.Fits && !res.Blocked() && !res.usesUp(req) {
 		if o.refused.InUse() {
-			o.refused.Remove(req.stateID())
+			o.refused.Remove(req.StateID())
 		}
 		return
 	}
 	a.Units, a.Fits = 0, false
-	var d Decision
-	d.readAnswer(req, &result{answer: a}, req.cost)
-	kept, now := req.detached(), l.age()
-	o.refused.Put(kept.stateID(), lastRefusal{a, req.cost, now}, now+max(d.RetryAfter, d.RefillAfter))
+	var e Explanation
+	e.readAnswer(req, &Result{Answer: a}, req.Cost)
+	kept, now := req.detached(), d.age()
+	o.refused.Put(kept.StateID(), lastRefusal{a, req.Cost, now}, now+max(e.RetryAfter, e.RefillAfter))
 }
 
-func (o *outages) askLocally(verb script.Verb, req request) script.Answer {
-	c := call{operation{verb: verb}, []request{req}, []result{{site: inLocal}}}
-	o.limiter.ask(context.Background(), &c, inLocal)
-	return c.results[0].answer
+func (o *outages) askLocally(verb script.Verb, req Request) script.Answer {
+	c := Call{Operation{Verb: verb}, []Request{req}, []Result{{Site: InLocal}}}
+	o.decider.ask(context.Background(), &c, InLocal)
+	return c.Results[0].Answer
 }
 
 // recall reports whether Redis's last answer still refuses a request, and if so makes it the result.
-func (o *outages) recall(op operation, req *request, res *result) bool {
-	now := o.limiter.age()
-	last, ok := o.refused.Get(req.stateID(), now)
-	if !ok || op.verb == script.Force {
+func (o *outages) recall(op Operation, req *Request, res *Result) bool {
+	now := o.decider.age()
+	last, ok := o.refused.Get(req.StateID(), now)
+	if !ok || op.Verb == script.Force {
 		return false
 	}
-	then := result{answer: last.answer, age: now - last.answered, site: recalled}
-	var d Decision
+	then := Result{Answer: last.answer, Age: now - last.answered, Site: Recalled}
+	var e Explanation
 	// The answer may not say when a smaller cost fits, only when there is next more room.
-	if d.readAnswer(req, &then, op.needed(req)); d.Allowed || op.needed(req) < last.cost && d.RefillAfter == 0 {
+	if e.readAnswer(req, &then, op.Needed(req)); e.Allowed || op.Needed(req) < last.cost && e.RefillAfter == 0 {
 		return false
 	}
 	*res = then
@@ -102,30 +102,30 @@ func (o *outages) recall(op operation, req *request, res *result) bool {
 }
 
 // noteLocal takes in a local charge or refund. If Redis is owed a refund now, it gets it at once.
-func (o *outages) noteLocal(ctx context.Context, op operation, req *request, res *result) {
-	now := o.limiter.age()
-	ends := now + req.limit.algorithm.explain(req.specAt(inLocal), res.answer.At, res.answer.Report, 0).untilEmpty
-	a, ok := o.accounts.Get(req.keyID(), now)
+func (o *outages) noteLocal(ctx context.Context, op Operation, req *Request, res *Result) {
+	now := o.decider.age()
+	ends := now + req.Limit.Algorithm.Explain(req.SpecAt(InLocal), res.Answer.At, res.Answer.Report, 0).UntilEmpty
+	a, ok := o.accounts.Get(req.KeyID(), now)
 	if !ok {
 		a = &account{req: req.detached()}
-		a.req.site, a.req.cost, a.req.args, a.req.limit.outdated = inShared, 0, nil, true
-		a = o.accounts.GetOrPut(a.req.keyID(), a, now, ends)
+		a.req.Site, a.req.Cost, a.req.Args, a.req.Limit.Outdated = InShared, 0, nil, true
+		a = o.accounts.GetOrPut(a.req.KeyID(), a, now, ends)
 	}
-	o.accounts.Extend(req.keyID(), ends)
+	o.accounts.Extend(req.KeyID(), ends)
 
 	o.mu.Lock()
 	if now >= a.ends {
 		a.balance, a.doubtful = min(a.balance, 0), 0
 	}
 	switch {
-	case op.verb == script.Refund && op.doubtful:
-		a.doubtful = max(a.doubtful-req.cost, 0)
-	case op.verb == script.Refund:
-		a.balance -= req.cost
-	case !res.mayHaveRun:
-		a.balance, a.ends = a.balance+res.answer.Units, ends
+	case op.Verb == script.Refund && op.doubtful:
+		a.doubtful = max(a.doubtful-req.Cost, 0)
+	case op.Verb == script.Refund:
+		a.balance -= req.Cost
+	case !res.MayHaveRun:
+		a.balance, a.ends = a.balance+res.Answer.Units, ends
 	case a.balance > 0:
-		a.doubtful += res.answer.Units
+		a.doubtful += res.Answer.Units
 	}
 	o.queue(a)
 	overpaid := a.balance < 0
@@ -138,13 +138,13 @@ func (o *outages) noteLocal(ctx context.Context, op operation, req *request, res
 func (o *outages) queue(a *account) {
 	if a.balance != 0 {
 		o.unpaid[a] = struct{}{}
-		o.running = o.running || o.limiter.spawn(o.payAll)
+		o.running = o.running || o.decider.Spawn(o.payAll)
 	}
 }
 
 // payAll runs while any account is unpaid.
 func (o *outages) payAll() {
-	for pause := outagePause; o.limiter.sleep(context.Background(), pause) == nil; {
+	for pause := outagePause; o.decider.Sleep(context.Background(), pause) == nil; {
 		var accounts []*account
 		o.mu.Lock()
 		for a := range o.unpaid {
@@ -166,16 +166,16 @@ func (o *outages) payAll() {
 // payIfBack pays the accounts whose servers answer, and reports whether it got anywhere. It looks first,
 // since a payment that may have run is never repeated.
 func (o *outages) payIfBack(accounts []*account) bool {
-	l, reqs, results := o.limiter, make([]request, len(accounts)), make([]result, len(accounts))
+	d, reqs, results := o.decider, make([]Request, len(accounts)), make([]Result, len(accounts))
 	for i, a := range accounts {
 		reqs[i] = a.req
 	}
-	_ = l.run(l.open, &call{look, reqs, results}) // each result has its error
+	_ = d.Run(d.open, &Call{Look, reqs, results}) // each result has its error
 
 	var payers sync.WaitGroup
 	var progress atomic.Bool
 	for i, a := range accounts {
-		if results[i].err == nil {
+		if results[i].Err == nil {
 			payers.Go(func() { progress.CompareAndSwap(false, o.pay(context.Background(), a)) })
 		}
 	}
@@ -185,7 +185,7 @@ func (o *outages) payIfBack(accounts []*account) bool {
 
 // pay brings Redis up to date with an account, and reports whether that is done with.
 func (o *outages) pay(ctx context.Context, a *account) (done bool) {
-	l, req, res := o.limiter, a.req, result{}
+	d, req, res := o.decider, a.req, Result{}
 	o.mu.Lock()
 	if _, unpaid := o.unpaid[a]; !unpaid || a.paying { // the key may have been reset meanwhile
 		o.mu.Unlock()
@@ -198,20 +198,20 @@ func (o *outages) pay(ctx context.Context, a *account) (done bool) {
 
 	paid := before.paid
 	if before.balance < 0 {
-		res = l.refund(ctx, req, &paid, min(-before.balance, paid.units))
-	} else if l.age() < before.ends {
+		res = d.Refund(ctx, req, &paid, min(-before.balance, paid.Units))
+	} else if d.age() < before.ends {
 		// The oldest units stop counting first, so the local count says how many of these still do.
 		local := o.askLocally(script.Look, req)
-		used := req.limit.algorithm.explain(req.specAt(inLocal), local.At, local.Report, 0).used
-		if req.cost = min(before.balance, used-before.doubtful); req.cost > 0 {
-			res = l.runOne(ctx, operation{verb: script.Force, fallback: noFallback}, req)
-			paid = chargeOf(&req, &res, res.answer.Units)
+		used := req.Limit.Algorithm.Explain(req.SpecAt(InLocal), local.At, local.Report, 0).Used
+		if req.Cost = min(before.balance, used-before.doubtful); req.Cost > 0 {
+			res = d.RunOne(ctx, Operation{Verb: script.Force, Fallback: NoFallback}, req)
+			paid = ChargeOf(&req, &res, res.Answer.Units)
 		}
 	}
 
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if done = res.err == nil || res.mayHaveRun; done {
+	if done = res.Err == nil || res.MayHaveRun; done {
 		a.paid = paid
 	} else {
 		a.balance, a.doubtful = a.balance+before.balance, a.doubtful+before.doubtful

@@ -1,10 +1,12 @@
-package redislimit
+package waiting
 
 import (
 	"context"
 	"slices"
 	"time"
 
+	"github.com/redislimit/redislimit/internal/engine/algorithm"
+	"github.com/redislimit/redislimit/internal/engine/decide"
 	"github.com/redislimit/redislimit/internal/engine/script"
 )
 
@@ -31,9 +33,9 @@ type turns struct {
 	late     time.Duration // how long after its turn the first one may leave
 }
 
-func (w *waiter) booker() (booker, bool) {
-	b, ok := w.req.limit.algorithm.(booker)
-	return b, ok && w.all == nil && w.asked.Cost > 0
+func (w *waiter) booker() (algorithm.Booker, bool) {
+	b, ok := w.Req.Limit.Algorithm.(algorithm.Booker)
+	return b, ok && w.joint == nil && w.asked.Cost > 0
 }
 
 func (t *turns) isEmpty() bool { return len(t.waiters) == 0 }
@@ -57,14 +59,14 @@ func (t *turns) endAll(err error) {
 // untilTurn is when a waiter's turn would be by the last answer, if it brought the booking to a total.
 func (n *line) untilTurn(w *waiter, total int64) time.Duration {
 	b, _ := w.booker()
-	spec := w.req.specAt(n.last.res.site)
-	inRedis := b.untilLevel(spec, n.last.res.answer.Report, b.turnLevel(spec, w.asked.Cost)-total) - time.Since(n.last.at)
+	spec := w.Req.SpecAt(n.last.res.Site)
+	inRedis := b.UntilLevel(spec, n.last.res.Answer.Report, b.TurnLevel(spec, w.asked.Cost)-total) - time.Since(n.last.at)
 	// After a stall, this line's turns are later than Redis has them.
-	return max(inRedis, b.untilLevel(spec, script.Report{n.turns.units}, b.turnLevel(spec, w.asked.Cost)-total))
+	return max(inRedis, b.UntilLevel(spec, script.Report{n.turns.units}, b.TurnLevel(spec, w.asked.Cost)-total))
 }
 
 func (n *line) canBook(w *waiter, total int64) bool {
-	return !n.last.at.IsZero() && total <= mostUnits && n.untilTurn(w, total) <= min(horizon, patience(w.ctx))
+	return !n.last.at.IsZero() && total <= script.MostUnits && n.untilTurn(w, total) <= min(horizon, patience(w.ctx))
 }
 
 // untilBookable lets the replicas take turns once the horizon is full: the more turns a line holds, the
@@ -75,23 +77,23 @@ func (n *line) untilBookable(w *waiter) time.Duration {
 		return 0
 	}
 	b, _ := w.booker()
-	held := b.untilLevel(w.req.specAt(n.last.res.site), script.Report{n.turns.units}, 0)
+	held := b.UntilLevel(w.Req.SpecAt(n.last.res.Site), script.Report{n.turns.units}, 0)
 	return beyond + min(held, horizon)/10
 }
 
-func (n *line) bookingArgs(b booker, group []*waiter) []int64 {
+func (n *line) bookingArgs(b algorithm.Booker, group []*waiter) []int64 {
 	last := group[len(group)-1]
 	within := patience(last.ctx)
 	if len(group) > 1 || !n.turns.isEmpty() {
 		within = min(within, horizon)
 	}
-	return []int64{within.Microseconds(), b.turnLevel(group[0].req.limit.spec, last.asked.Cost)}
+	return []int64{within.Microseconds(), b.TurnLevel(group[0].Req.Limit.Spec, last.asked.Cost)}
 }
 
 // book moves a waiter that has just been charged from the queue to the turns.
-func (n *line) book(b booker, w *waiter) {
-	spec := w.req.specAt(w.paid.site)
-	wait := b.untilLevel(spec, w.paid.answer.Report, max(b.turnLevel(spec, w.asked.Cost), w.asked.Cost))
+func (n *line) book(b algorithm.Booker, w *waiter) {
+	spec := w.Req.SpecAt(w.Paid.Site)
+	wait := b.UntilLevel(spec, w.Paid.Answer.Report, max(b.TurnLevel(spec, w.asked.Cost), w.asked.Cost))
 	if wait == 0 && n.turns.isEmpty() && !w.ended && !n.turns.held {
 		n.letGo(b, w, n.last.at.Add(-catchUp))
 		return
@@ -102,7 +104,6 @@ func (n *line) book(b booker, w *waiter) {
 	w.turn = n.last.at.Add(wait)
 	n.turns.waiters, n.turns.units = append(n.turns.waiters, w), n.turns.units+w.asked.Cost
 	if err := inTime(w.ctx, time.Until(w.turn)); err != nil {
-		w.tooLong = wait
 		w.end(err)
 	}
 }
@@ -112,17 +113,17 @@ func (n *line) release() {
 	t, now := &n.turns, time.Now()
 	for w := t.first(); w != nil && !t.held; w = t.first() {
 		b, _ := w.booker()
-		spec := w.req.specAt(w.paid.site)
-		gap := w.asked.Cost - b.turnLevel(spec, w.asked.Cost) + b.turnLevel(spec, t.lastCost)
-		due := latest(w.turn, t.lastLeft.Add(b.untilLevel(spec, script.Report{gap}, 0)-time.Microsecond))
-		if t.late = due.Sub(w.turn); due.After(now) && w.paid.charged() {
+		spec := w.Req.SpecAt(w.Paid.Site)
+		gap := w.asked.Cost - b.TurnLevel(spec, w.asked.Cost) + b.TurnLevel(spec, t.lastCost)
+		due := latest(w.turn, t.lastLeft.Add(b.UntilLevel(spec, script.Report{gap}, 0)-time.Microsecond))
+		if t.late = due.Sub(w.turn); due.After(now) && w.Paid.Charged() {
 			n.releaseAfter(due.Sub(now))
 			return
 		}
-		if !n.last.at.IsZero() && n.last.res.site == w.paid.site {
-			w.seen, w.seen.age = n.last.res, 0
-			w.seen.answer.Report = b.drained(spec, w.seen.answer.Report, now.Sub(n.last.at))
-			w.seen.answer.At += now.Sub(n.last.at).Microseconds()
+		if !n.last.at.IsZero() && n.last.res.Site == w.Paid.Site {
+			w.Seen, w.Seen.Age = n.last.res, 0
+			w.Seen.Answer.Report = b.Drained(spec, w.Seen.Answer.Report, now.Sub(n.last.at))
+			w.Seen.Answer.At += now.Sub(n.last.at).Microseconds()
 		}
 		t.waiters[0], t.waiters, t.units = nil, t.waiters[1:], t.units-w.asked.Cost
 		if n.letGo(b, w, latest(due, now.Add(-catchUp))); t.isEmpty() {
@@ -132,8 +133,8 @@ func (n *line) release() {
 }
 
 // letGo ends a waiter. Unless it left room in the burst, the next one keeps its distance from some time.
-func (n *line) letGo(b booker, w *waiter, at time.Time) {
-	if w.paid.answer.Report[0] >= b.turnLevel(w.req.specAt(w.paid.site), w.asked.Cost) {
+func (n *line) letGo(b algorithm.Booker, w *waiter, at time.Time) {
+	if w.Paid.Answer.Report[0] >= b.TurnLevel(w.Req.SpecAt(w.Paid.Site), w.asked.Cost) {
 		n.turns.lastLeft, n.turns.lastCost = at, w.asked.Cost
 	}
 	w.end(nil)
@@ -177,12 +178,12 @@ func (n *line) nextLook() time.Time {
 // checkTurns sends the booked waiters back to the queue if their turns are void: because an override has
 // changed the limit, or the last answer shows a block, a ban or a reset.
 func (n *line) checkTurns(overridden bool) {
-	first, a := n.turns.first(), &n.last.res.answer
+	first, a := n.turns.first(), &n.last.res.Answer
 	if first == nil {
 		return
 	}
-	blocked := n.last.at.Add(until(a.At, a.Blocked)).After(latest(first.turn, n.last.at))
-	if !blocked && !n.last.req.banned() && a.Epoch <= first.paid.answer.Epoch && !overridden {
+	blocked := n.last.at.Add(script.Until(a.At, a.Blocked)).After(latest(first.turn, n.last.at))
+	if !blocked && !n.last.req.Banned() && a.Epoch <= first.Paid.Answer.Epoch && !overridden {
 		return
 	}
 	for i, w := range slices.Backward(n.turns.waiters) {
@@ -203,17 +204,17 @@ func (n *line) giveBackTurns() {
 	}
 	last := t.waiters[len(t.waiters)-1]
 	b, _ := last.booker()
-	unused := chargeOf(&last.req, &last.paid, 0)
-	for unused.hasTurn = true; t.hasUnused(); {
+	unused := decide.ChargeOf(&last.Req, &last.Paid, 0)
+	for unused.HasTurn = true; t.hasUnused(); {
 		i := len(t.waiters) - 1
 		w := t.waiters[i]
 		t.waiters[i], t.waiters, t.units = nil, t.waiters[:i], t.units-w.asked.Cost
-		then := b.drained(w.req.specAt(w.paid.site), w.paid.answer.Report, until(w.paid.answer.At, unused.at))
-		if w.paid.site == unused.site && then[0] == unused.report[0]-unused.units && then[1] == unused.report[1] {
-			unused.units += w.asked.Cost
+		then := b.Drained(w.Req.SpecAt(w.Paid.Site), w.Paid.Answer.Report, script.Until(w.Paid.Answer.At, unused.At))
+		if w.Paid.Site == unused.Site && then[0] == unused.Report[0]-unused.Units && then[1] == unused.Report[1] {
+			unused.Units += w.asked.Cost
 		}
 	}
-	n.unlocked(func() { n.limiter.refund(context.Background(), last.req, &unused, unused.units) })
+	n.unlocked(func() { n.decider.Refund(context.Background(), last.Req, &unused, unused.Units) })
 	n.last = answered{} // it counted those turns
 	n.newFront()
 }
