@@ -15,10 +15,7 @@
 
 local RUN, REQUEST, LIMIT = '>HLLBB', '>HLB', '>LLLLLLssB'
 local failures
-for i = #output, 2, -1 do
-  output[i] = nil
-end
-output[1] = now
+output[1], output.size = now, 1
 local prefetch, at = struct.unpack('>H', input, 2)
 -- If the MGET fails, each key is read by itself.
 local values = prefetch > 0 and keys == KEYS and redis.pcall('MGET', unpack(keys, 1, prefetch)) or noValues
@@ -77,7 +74,7 @@ while at < #input do
   at = from
 end
 
-local reply = struct.pack('>' .. string.rep('L', #output), unpack(output))
+local reply = struct.pack('>' .. string.rep('L', output.size), unpack(output, 1, output.size))
 if not (failures and failures[2]) then
   return reply
 end

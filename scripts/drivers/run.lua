@@ -33,7 +33,7 @@ local function run(request, keys, values, output, from, to, step, argumentLists)
       end
     end
 
-    local size, head, header = #output, third and units * UNIT + MORE or units * UNIT, request.header
+    local size, head, header = output.size, third and units * UNIT + MORE or units * UNIT, request.header
     if units ~= wanted or header then
       local fit = units ~= wanted and request.fit -- admit may not have counted, if all were admitted
       local penalty = fit and fit < request.least and request.penalty or 0
@@ -48,8 +48,9 @@ local function run(request, keys, values, output, from, to, step, argumentLists)
       output[size + 4], output[size + 5], output[size + 6], size = third, fourth or 0, fifth or 0, size + 3
     end
     if header then
-      output[size + 4], output[size + 5], request.header = header.blocked, header.epoch, false
+      output[size + 4], output[size + 5], request.header, size = header.blocked, header.epoch, false, size + 2
     end
+    output.size = size + 3
   end
 end
 
@@ -81,19 +82,16 @@ end
 -- recover deals with a request that raised an error. It returns the message, unless a look could answer.
 local function recover(request, alone, keys, output, cause)
   local FAILED, SECOND = 8, 1000
-  local message, offset = type(cause) == 'table' and cause.err or tostring(cause), request.offset
+  local message, offset, size = type(cause) == 'table' and cause.err or tostring(cause), request.offset, output.size
   local key, damaged = keys[request.first + offset], string.find(message, 'DAMAGED') or string.find(message, 'WRONGTYPE')
   local cleared = request.verb == 'reset' and (damaged or string.find(message, 'LATERFORMAT')) and pcall(redis.call, 'DEL', key)
   if cleared or alone and request.verb == 'take' and not damaged then
     -- A refusal stays a refusal when its penalty can't be written.
-    local calls, wanted, mayWrite, record = request.calls, request.wanted, request.mayWrite, {}
+    local calls, wanted, mayWrite = request.calls, request.wanted, request.mayWrite
     request.calls, request.wanted, request.mayWrite, request.header = 0, false, false, false
-    local answered = pcall(run, request, keys, {}, record, offset, offset, 1) and (cleared or request.fit == 0)
+    local answered = pcall(run, request, keys, {}, output, offset, offset, 1) and (cleared or request.fit == 0)
     request.calls, request.wanted, request.mayWrite = calls, wanted, mayWrite
     if answered then
-      for _, number in ipairs(record) do
-        output[#output + 1] = number
-      end
       return
     end
   elseif damaged then
@@ -104,10 +102,10 @@ local function recover(request, alone, keys, output, cause)
     end
     message = 'DAMAGED the key has the wrong type or a corrupt value, and expires within a second'
   end
-  output[#output + 1] = FAILED
+  output[size + 1], output.size = FAILED, size + 1
   return message
 end
 
 -- A back end that keeps the definitions between batches keeps these too.
-local requests, noValues, output = {false}, {}, {nil, nil, nil, nil, nil, nil, nil, nil}
+local requests, noValues, output = {false}, {}, {nil, nil, nil, nil, nil, nil, nil, nil, size = 0}
 

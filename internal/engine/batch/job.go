@@ -24,6 +24,7 @@ type Job struct {
 	state    atomic.Int32
 	done     chan error
 	sent     bool
+	refusal  error         // why it was never queued
 	failedAt time.Duration // when its node failed it, or 0
 	merge    *merge        // the one that it has joined, or is the job of
 	place    int64         // among the merge's callers
@@ -61,7 +62,11 @@ func (p *Pool) Wait(job *Job, read func(done *script.Op, place int64)) (mayHaveR
 		p.put(job) // at once, so that the next caller finds it in this processor's cache
 		return m.wait(ctx, place, read)
 	}
-	if err := job.wait(); err != nil {
+	if err := job.wait(); job.refusal != nil {
+		job.refusal, job.failedAt = nil, 0
+		p.put(job)
+		return false, err
+	} else if err != nil {
 		return job.sent, err // a trip may still be using the job
 	}
 	read(&job.Op, 0)
@@ -126,6 +131,9 @@ func (j *Job) unlessStale(err error) error {
 }
 
 func (j *Job) receive() error {
+	if j.refusal != nil {
+		return j.refusal
+	}
 	if ended := j.ctx.Done(); ended != nil {
 		select {
 		case err := <-j.done:

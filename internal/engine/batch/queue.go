@@ -113,10 +113,7 @@ func (q *Queue) Start(job *Job) bool {
 		return false
 	}
 	var woken *worker
-	err := q.refusal(job)
-	if err != nil {
-		job.Finish(err) // which notes the time, and unlocking may give up the CPU for long
-	} else {
+	if q.accepts(job) {
 		if q.queued++; !q.join(job) {
 			q.enqueue(job)
 		}
@@ -124,7 +121,7 @@ func (q *Queue) Start(job *Job) bool {
 	}
 	q.mu.Unlock()
 
-	if woken.wake(); errors.Is(err, ErrOverloaded) {
+	if woken.wake(); errors.Is(job.refusal, ErrOverloaded) {
 		runtime.Gosched() // callers that spin on the error would starve the workers
 	}
 	return true
@@ -135,16 +132,18 @@ func (q *Queue) enqueue(job *Job) {
 	q.arm()
 }
 
-func (q *Queue) refusal(job *Job) error {
+// accepts reports whether a job may be queued, and otherwise gives it its refusal.
+func (q *Queue) accepts(job *Job) bool {
 	switch {
 	case q.closed:
-		return ErrClosed
+		job.refusal = ErrClosed
 	case q.breaker.outage != nil:
-		return q.outageError(clock())
+		job.failedAt = clock() // now, since unlocking may give up the CPU for long
+		job.refusal = q.outageError(job.failedAt)
 	case q.queued >= MaxQueued && !job.Urgent:
-		return ErrOverloaded
+		job.refusal = ErrOverloaded
 	}
-	return nil
+	return job.refusal == nil
 }
 
 // addWorker returns a worker to wake, if jobs are waiting and another batch may be sent.

@@ -85,12 +85,15 @@ func (r *Request) Hash() uint64 { return r.keyHash() + uint64(r.Limit.MemberID) 
 
 func (r *Request) keyHash() uint64 {
 	const mixer = 0x9E3779B97F4A7C15
-	state := r.Limit.State()
-	hash := uint64(state.Period)*mixer + uint64(state.Precision<<1|script.Flag(state.Shadow))
-	for _, text := range [...]string{r.Tag, state.Name, state.Code, state.Zone} {
-		hash = hash*mixer + maphash.String(hashSeed, text)
+	rule := r.Limit.Algorithm.Rule(r.Limit.Spec)
+	state := &rule.State
+	hash := uint64(state.Period)*mixer + uint64(state.Precision<<1|script.Flag(r.Limit.Shadow))
+	for _, short := range [...]string{state.Code, state.Zone} {
+		for i := range len(short) {
+			hash = hash*mixer + uint64(short[i])
+		}
 	}
-	return hash
+	return (hash*mixer+maphash.String(hashSeed, r.Tag))*mixer + maphash.String(hashSeed, r.Limit.Name)
 }
 
 func (r *Request) sameAs(other *Request) bool { return r.Tag == other.Tag && r.Limit == other.Limit }

@@ -57,6 +57,10 @@ func (c *Call) arrange() {
 			c.addRun(op)
 		}
 	}
+	if len(c.runs) == 1 {
+		c.order = append(c.order, 0)
+		return
+	}
 	for i := range c.runs {
 		c.order = append(c.order, c.rank(&c.runs[i])<<indexBits|int64(i))
 	}
