@@ -31,6 +31,10 @@ const (
 
 	// A trip costs about as much as this many calls, so fewer aren't worth one of their own.
 	tripsWorth = 32
+	// A node that answers within quickTrip is near, and idle while its callers wake up. Two small batches then
+	// overlap, which gains more than the second trip costs.
+	quickTrip       = 250 * time.Microsecond
+	quickTripsWorth = 6
 	// A trip that takes longer than this is mostly spent on the link, where more of them can overlap.
 	distantTrip = 1500 * time.Microsecond
 	// Jobs wait to share a trip only while trips take no longer than this.
@@ -57,6 +61,8 @@ type Sender interface {
 type Config struct {
 	Timeout time.Duration
 	Logger  *slog.Logger
+	// Sharded says that there are several nodes, whose trips overlap already.
+	Sharded bool
 	// Running counts the queues' goroutines.
 	Running *sync.WaitGroup
 }
@@ -78,11 +84,13 @@ type Queue struct {
 	queued   int       // callers in line
 	merges   []*merge  // in line, and open to more callers
 	hot      bool      // the last batch was answered within a moment, and its callers asked for few things
+	quick    bool      // the node has time for smaller batches
 	busy     []*worker // with a batch, or about to take one
 	idle     []*worker
 	closed   bool
 	retired  bool
 	lastTrip time.Duration // how long it took, or how long an overdue one has taken
+	slowTrip time.Duration // about the longest of the last few
 	stats    Stats
 	watch    watchdog
 	reminder timer
@@ -178,7 +186,15 @@ func (q *Queue) addWorker(slow bool) *worker {
 // worthATrip reports whether the jobs in line should leave now. A few wait for the batch ahead, and then go
 // with its callers' next ones, unless that batch is far smaller or trips are slow.
 func (q *Queue) worthATrip() bool {
-	return q.queued > 0 && (q.queued >= min(2*q.inFlight()-1, tripsWorth) || q.lastTrip > longestHold)
+	return q.queued > 0 && (q.queued >= min(2*q.inFlight()-1, q.fewestCalls()) || q.lastTrip > longestHold)
+}
+
+// fewestCalls is how many calls are worth a trip of their own.
+func (q *Queue) fewestCalls() int {
+	if q.quick {
+		return quickTripsWorth
+	}
+	return tripsWorth
 }
 
 // shares is how many batches the callers are spread over.
@@ -218,8 +234,13 @@ func (q *Queue) gather() {
 
 // take gives w the next batch: its share of all the calls, or the rest too if those aren't worth a trip.
 func (q *Queue) take(w *worker) {
-	weight, end, most := 0, q.head, max((q.queued+q.inFlight())/q.shares()+1, 2*tripsWorth)
-	for ; end < len(q.line) && (w.calls < most || q.queued-w.calls < tripsWorth); end++ {
+	all, fewest := q.queued+q.inFlight(), q.fewestCalls()
+	most := max(all/q.shares()+1, 2*tripsWorth)
+	if q.quick {
+		most = (all + 1) / 2
+	}
+	weight, end := 0, q.head
+	for ; end < len(q.line) && (w.calls < most || q.queued-w.calls < fewest); end++ {
 		job := q.line[end]
 		if job.isFinished() {
 			continue

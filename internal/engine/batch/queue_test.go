@@ -329,3 +329,40 @@ func TestAFewJobsWaitForTheBatchAheadUnlessTripsAreSlow(t *testing.T) {
 		})
 	}
 }
+
+func TestAFewCallersOfOneQuickNodeOverlapTwoBatches(t *testing.T) {
+	for _, c := range []struct {
+		latency time.Duration
+		sharded bool
+		want    []int
+	}{
+		{quickTrip / 2, false, []int{8, 8}},
+		{quickTrip / 2, true, []int{16}},
+		{quickTrip * 2, false, []int{16}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			n := startNode(t, c.latency)
+			n.queue.Sharded = c.sharded
+			_, _ = n.call(t.Context()) // so that the queue knows how long a trip takes
+			synctest.Wait()
+			n.startTogether(16)
+			time.Sleep(timeout)
+			if sent := n.sent()[1:]; !slices.Equal(sent, c.want) {
+				t.Errorf("with trips of %v and Sharded %v, sent batches of %v, want %v", c.latency, c.sharded, sent, c.want)
+			}
+		})
+	}
+}
+
+// startTogether queues jobs before any worker can take one.
+func (n *node) startTogether(jobs int) {
+	q := n.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for range jobs {
+		job := n.pool.Get(context.Background(), script.Take)
+		job.Parts, q.queued = append(job.Parts, script.Part{Tag: "k"}), q.queued+1
+		q.enqueue(job)
+	}
+	q.addWorker(false).wake()
+}

@@ -121,6 +121,8 @@ func (w *worker) complete(tripErr error) (again bool) {
 		timeoutErr = q.timeoutError(w, now)
 	}
 	q.hot = tripErr == nil && w.calls >= tripsWorth && q.waited(w.jobs[0], now) < reminderAge && w.calls >= hotCalls*script.Distinct(w.ops)
+	q.slowTrip = max(q.lastTrip, q.slowTrip-q.slowTrip/8)
+	q.quick = tripErr == nil && q.slowTrip < quickTrip && !q.hot && !q.Sharded
 	w.separateRetries(!late && !q.closed)
 	again = w.hasBatch()
 

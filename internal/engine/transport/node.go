@@ -43,7 +43,7 @@ func (r *Redis) addNode(shard *redis.Client, tag string) *node {
 	if shard != nil {
 		n.name, n.route = uniqueName(shard, nodes), r.shardRoute(shard)
 	}
-	n.queue = batch.NewQueue(n.name, n, batch.Config{Timeout: r.config.Timeout, Logger: r.config.Logger, Running: &r.running})
+	n.queue = batch.NewQueue(n.name, n, batch.Config{Timeout: r.config.Timeout, Logger: r.config.Logger, Sharded: shard != nil, Running: &r.running})
 	if r.open.Err() != nil {
 		n.queue.Close()
 	}
