@@ -25,11 +25,12 @@ func (l *Limiter) AllowN(ctx context.Context, key string, limit Limit, n int64) 
 
 func (l *Limiter) allow(ctx context.Context, d *Decision, n int64) (err error) {
 	defer l.observe(ctx, "allow", l.started(), d, &err)
-	var reqs [1]decide.Request
-	if err := cmp.Or(l.validate(ctx, &reqs[0], d.Key, &d.Limit, n), checkRate(&reqs[0], "Allow"), reqs[0].CheckSize()); err != nil {
+	c := decide.NewCall(script.Take)
+	req := &c.Reqs[0]
+	if err := cmp.Or(l.validate(ctx, req, d.Key, &d.Limit, n), checkRate(req, "Allow"), req.CheckSize()); err != nil {
 		return err
 	}
-	return l.take(ctx, decide.Operation{Verb: script.Take}, d, reqs[:], n)
+	return l.take(ctx, c, d, n)
 }
 
 // AllowUpTo charges as many of n units as fit, and says how many in Cost. It refuses only if none do.
@@ -37,28 +38,29 @@ func (l *Limiter) allow(ctx context.Context, d *Decision, n int64) (err error) {
 func (l *Limiter) AllowUpTo(ctx context.Context, key string, limit Limit, n int64) (d Decision, err error) {
 	defer l.observe(ctx, "allow_up_to", l.started(), &d, &err)
 	d.Key, d.Limit = key, limit
-	var reqs [1]decide.Request
-	if err := cmp.Or(l.validate(ctx, &reqs[0], key, &d.Limit, n), checkRate(&reqs[0], "Allow")); err != nil {
+	c := decide.NewCall(script.TakeUpTo)
+	req := &c.Reqs[0]
+	if err := cmp.Or(l.validate(ctx, req, key, &d.Limit, n), checkRate(req, "Allow")); err != nil {
 		return d, err
 	}
-	reqs[0].Cost = min(n, d.Limit.def.Max)
-	if err = l.take(ctx, decide.Operation{Verb: script.TakeUpTo, Least: min(n, 1)}, &d, reqs[:], n); err == nil && limit.def.Shadow {
+	req.Cost, c.Least = min(n, req.Limit.Max), min(n, 1)
+	if err = l.take(ctx, c, &d, n); err == nil && limit.def.Shadow {
 		d.Cost, d.Shadowed = n, d.Shadowed || d.Cost < n && d.receipt.site.HasState() // the caller goes by Cost
 	}
 	return d, err
 }
 
 // take decides a call's one request, which asked for n units.
-func (l *Limiter) take(ctx context.Context, op decide.Operation, d *Decision, reqs []decide.Request, n int64) error {
-	c := decide.Call{Operation: op, Reqs: reqs, Results: make([]decide.Result, 1)}
+func (l *Limiter) take(ctx context.Context, c *decide.Call, d *Decision, n int64) error {
 	if n == 0 {
 		c.Verb = script.Look
 	}
-	if err := l.decider.Run(ctx, &c); err != nil {
+	if err := l.decider.Run(ctx, c); err != nil {
 		return err
 	}
-	if l.fill(d, &reqs[0], &c.Results[0], op.Needed(&reqs[0])); d.Allowed {
-		l.bill(d, &reqs[0], &c.Results[0], n)
+	req, res := &c.Reqs[0], &c.Results[0]
+	if l.fill(d, req, res, c.Needed(req)); d.Allowed {
+		l.bill(d, req, res, n)
 	}
 	return nil
 }

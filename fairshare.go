@@ -27,7 +27,7 @@ const (
 //
 // Remaining, RetryAfter, blocks and penalties are the member's. Used and ResetAfter are the pool's.
 func FairShare(name string, n int64, per time.Duration, burst int64) Limit {
-	return newLimit(name, fairShare{}, algorithm.Spec{N: n, Max: burst, Per: per})
+	return newLimit(name, &theFairShare, algorithm.Spec{N: n, Max: burst, Per: per})
 }
 
 // For returns a [FairShare] as one member uses it, with a weight from 1 to 1,000. An [Unlimited] limit
@@ -58,7 +58,7 @@ func (l *Limit) checkMember() error {
 	switch {
 	case l.def.MemberID == 0 && l.def.Weight == 0:
 		return nil
-	case l.def.Algorithm != fairShare{} && !l.def.Unlimited:
+	case l.def.Algorithm != &theFairShare && !l.def.Unlimited:
 		return errors.New("For and WholePool are only for a FairShare")
 	case l.def.MemberID != 0 && l.def.Member == "":
 		return errors.New("the member is empty, want at least 1 byte")
@@ -73,16 +73,18 @@ var fairShareFile = &script.File{Name: "fairshare"}
 
 type fairShare struct{ draining }
 
-func (fairShare) ID() string { return string(AlgorithmFairShare) }
+var theFairShare fairShare
 
-func (fairShare) CheckCall(l algorithm.Spec, wholeKey bool) error {
+func (*fairShare) ID() string { return string(AlgorithmFairShare) }
+
+func (*fairShare) CheckCall(l algorithm.Spec, wholeKey bool) error {
 	if l.MemberID != 0 || wholeKey && l.Weight != 0 {
 		return nil
 	}
 	return errors.New("a FairShare needs a member: call For, or WholePool for Peek, Scan and Reset")
 }
 
-func (fairShare) Rule(l algorithm.Spec) script.Rule {
+func (*fairShare) Rule(l algorithm.Spec) script.Rule {
 	per := script.Micros(l.Per)
 	return script.Rule{
 		File: fairShareFile, State: script.State{Code: "p", Period: per},
@@ -90,12 +92,12 @@ func (fairShare) Rule(l algorithm.Spec) script.Rule {
 	}
 }
 
-func (fairShare) RefundArgs(_ algorithm.Spec, c algorithm.Charge, _ int64) []int64 {
+func (*fairShare) RefundArgs(_ algorithm.Spec, c algorithm.Charge, _ int64) []int64 {
 	return []int64{c.Epoch, c.At, c.Units}
 }
 
-func (fairShare) Explain(l algorithm.Spec, at int64, r script.Report, cost int64) algorithm.Outlook {
-	o := tokenBucket{}.Explain(l, at, r, cost)
+func (*fairShare) Explain(l algorithm.Spec, at int64, r script.Report, cost int64) algorithm.Outlook {
+	o := theTokenBucket.Explain(l, at, r, cost)
 	if l.MemberID == 0 {
 		return o
 	}

@@ -11,7 +11,7 @@ import (
 // FixedWindow admits n units in each window. Windows start at multiples of window from the Unix epoch,
 // or see [Limit.FromFirstRequest]. It is the cheapest limit, but lets up to 2n through across a boundary.
 func FixedWindow(name string, n int64, window time.Duration) Limit {
-	return newLimit(name, fixedWindow{}, algorithm.Spec{N: n, Max: n, Per: window})
+	return newLimit(name, &theFixedWindow, algorithm.Spec{N: n, Max: n, Per: window})
 }
 
 // FromFirstRequest makes a [FixedWindow] open at a key's first admitted call, not by the clock.
@@ -21,7 +21,7 @@ func (l Limit) FromFirstRequest() Limit {
 }
 
 func (l *Limit) checkFromFirst() error {
-	if l.def.FromFirst && l.def.Algorithm != (fixedWindow{}) {
+	if l.def.FromFirst && l.def.Algorithm != &theFixedWindow {
 		return errors.New("FromFirstRequest is only for a FixedWindow")
 	}
 	return nil
@@ -34,15 +34,17 @@ var fixedFile = &script.File{Name: "fixed", ShortString: true}
 
 type fixedWindow struct{}
 
-func (fixedWindow) ID() string { return string(AlgorithmFixedWindow) }
+var theFixedWindow fixedWindow
 
-func (fixedWindow) Describe(l algorithm.Spec) string { return rateOf(l) }
+func (*fixedWindow) ID() string { return string(AlgorithmFixedWindow) }
 
-func (fixedWindow) Validate(l algorithm.Spec) error {
+func (*fixedWindow) Describe(l algorithm.Spec) string { return rateOf(l) }
+
+func (*fixedWindow) Validate(l algorithm.Spec) error {
 	return checkPeriod("window", l.Per, shortestPeriod)
 }
 
-func (fixedWindow) Rule(l algorithm.Spec) script.Rule {
+func (*fixedWindow) Rule(l algorithm.Spec) script.Rule {
 	window, code := script.Micros(l.Per), "f"
 	if l.FromFirst {
 		code = "r"
@@ -50,7 +52,7 @@ func (fixedWindow) Rule(l algorithm.Spec) script.Rule {
 	return script.Rule{File: fixedFile, State: script.State{Code: code, Period: window}, Numbers: [4]int64{window, script.Flag(l.FromFirst)}}
 }
 
-func (fixedWindow) Explain(l algorithm.Spec, at int64, r script.Report, cost int64) algorithm.Outlook {
+func (*fixedWindow) Explain(l algorithm.Spec, at int64, r script.Report, cost int64) algorithm.Outlook {
 	count, ends := r[0], r[1]
 	o := algorithm.Outlook{Used: count, Room: l.Max - count, PeriodEnd: ends}
 	if count > 0 {
@@ -62,16 +64,16 @@ func (fixedWindow) Explain(l algorithm.Spec, at int64, r script.Report, cost int
 	return o
 }
 
-func (fixedWindow) RefundArgs(_ algorithm.Spec, c algorithm.Charge, _ int64) []int64 {
+func (*fixedWindow) RefundArgs(_ algorithm.Spec, c algorithm.Charge, _ int64) []int64 {
 	ends := c.Report[1]
 	return []int64{c.Epoch, ends}
 }
 
 // LeaseFor is a plain charge, whose units last until the window ends.
-func (fixedWindow) LeaseFor(algorithm.Spec, time.Duration) (script.Verb, []int64) {
+func (*fixedWindow) LeaseFor(algorithm.Spec, time.Duration) (script.Verb, []int64) {
 	return script.Take, nil
 }
 
-func (fixedWindow) LeaseTerm(at int64, r script.Report, _ []int64) time.Duration {
+func (*fixedWindow) LeaseTerm(at int64, r script.Report, _ []int64) time.Duration {
 	return script.Until(at, r[1])
 }

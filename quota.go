@@ -57,7 +57,7 @@ func (p Period) String() string {
 func Quota(name string, n int64, period Period, zone *time.Location) Limit {
 	nominal := [...]time.Duration{calendar.Day: day, calendar.Week: 7 * day, calendar.Month: 30 * day}[period.unit()]
 	zone = cmp.Or(zone, time.UTC)
-	return newLimit(name, quota{}, algorithm.Spec{N: n, Max: n, Per: nominal, Period: int64(period), Zone: zone})
+	return newLimit(name, &theQuota, algorithm.Spec{N: n, Max: n, Per: nominal, Period: int64(period), Zone: zone})
 }
 
 // AlgorithmQuota is the kind of a [Quota].
@@ -65,13 +65,15 @@ const AlgorithmQuota Algorithm = "quota"
 
 type quota struct{ fixedWindow }
 
-func (quota) ID() string { return string(AlgorithmQuota) }
+var theQuota quota
 
-func (quota) Describe(l algorithm.Spec) string {
+func (*quota) ID() string { return string(AlgorithmQuota) }
+
+func (*quota) Describe(l algorithm.Spec) string {
 	return fmt.Sprintf("%d/%v, %v", l.N, Period(l.Period), l.Zone)
 }
 
-func (quota) Validate(l algorithm.Spec) error {
+func (*quota) Validate(l algorithm.Spec) error {
 	switch period := Period(l.Period); {
 	case l.Zone == time.Local || l.Zone.String() == "Local":
 		return errors.New("zone is time.Local, which differs between replicas; want a named zone, or nil for UTC")
@@ -92,13 +94,13 @@ var quotaCodes = func() map[Period]string {
 }()
 
 // Rule leaves the numbers, which are the period's bounds, to CurrentNumbers.
-func (quota) Rule(l algorithm.Spec) script.Rule {
+func (*quota) Rule(l algorithm.Spec) script.Rule {
 	return script.Rule{File: fixedFile, State: script.State{Code: quotaCodes[Period(l.Period)], Zone: calendar.ZoneID(l.Zone)}}
 }
 
 // Lua has no calendar, so a call carries the bounds of the period that Redis's clock was last found in. When
 // they are wrong the script answers with its time, and nothing else.
-func (quota) CurrentNumbers(periods *calendar.Periods, l algorithm.Spec, zone string, serverTime int64) [4]int64 {
+func (*quota) CurrentNumbers(periods *calendar.Periods, l algorithm.Spec, zone string, serverTime int64) [4]int64 {
 	period := Period(l.Period)
 	b := periods.Current(calendar.Cycle{Unit: period.unit(), FirstDay: period.firstDay(), Zone: l.Zone}, zone, serverTime)
 	return [4]int64{0, b.Start.UnixMicro(), b.End.UnixMicro(), b.NextEnd.UnixMicro()}

@@ -24,14 +24,14 @@ const (
 // SlidingLog admits at most n units in any span of window. A unit stops counting exactly window after it
 // was admitted. Its memory grows with the calls that still count, so n is at most a million.
 func SlidingLog(name string, n int64, window time.Duration) Limit {
-	return newLimit(name, slidingLog{}, algorithm.Spec{N: n, Max: n, Per: window})
+	return newLimit(name, &theSlidingLog, algorithm.Spec{N: n, Max: n, Per: window})
 }
 
 // SlidingWindow admits at most n units in any span of window, in memory that doesn't depend on n. It
 // counts in slots of precision, which divides window into at most 1,000. A unit stops counting window
 // after its slot's end: up to one precision later than in a [SlidingLog].
 func SlidingWindow(name string, n int64, window, precision time.Duration) Limit {
-	return newLimit(name, slidingWindow{}, algorithm.Spec{N: n, Max: n, Per: window, Precision: precision})
+	return newLimit(name, &theSlidingWindow, algorithm.Spec{N: n, Max: n, Per: window, Precision: precision})
 }
 
 // The kinds of a [SlidingLog] and a [SlidingWindow].
@@ -51,7 +51,7 @@ func slidingRule(state script.State, step, hold, totalWidth int64) script.Rule {
 	return script.Rule{File: slidingFile, State: state, Numbers: [4]int64{step, hold, endWidth, totalWidth}}
 }
 
-func (sliding) Explain(l algorithm.Spec, at int64, r script.Report, cost int64) algorithm.Outlook {
+func (*sliding) Explain(l algorithm.Spec, at int64, r script.Report, cost int64) algorithm.Outlook {
 	used, lastEnds, fits, refills := r[0], r[1], r[2], r[3]
 	o := algorithm.Outlook{Used: used, Room: l.Max - used, UntilRefill: script.Until(at, refills), UntilEmpty: script.Until(at, lastEnds)}
 	if cost > o.Room {
@@ -60,13 +60,13 @@ func (sliding) Explain(l algorithm.Spec, at int64, r script.Report, cost int64) 
 	return o
 }
 
-func (sliding) RefundArgs(_ algorithm.Spec, c algorithm.Charge, _ int64) []int64 {
+func (*sliding) RefundArgs(_ algorithm.Spec, c algorithm.Charge, _ int64) []int64 {
 	ends := c.Report[1]
 	return []int64{c.Epoch, ends, deepestRefund}
 }
 
 // Work counts the entries that a refund may have to rewrite, and those that a first block has to move.
-func (sliding) Work(l algorithm.Spec, verb script.Verb) int {
+func (*sliding) Work(l algorithm.Spec, verb script.Verb) int {
 	const rewrittenPerKey, movedPerKey = 100, 4000
 	entries := l.Max
 	if l.Precision > 0 {
@@ -83,32 +83,36 @@ func (sliding) Work(l algorithm.Spec, verb script.Verb) int {
 
 type slidingLog struct{ sliding }
 
-func (slidingLog) ID() string { return string(AlgorithmSlidingLog) }
+var theSlidingLog slidingLog
 
-func (slidingLog) Describe(l algorithm.Spec) string { return rateOf(l) }
+func (*slidingLog) ID() string { return string(AlgorithmSlidingLog) }
 
-func (slidingLog) Validate(l algorithm.Spec) error {
+func (*slidingLog) Describe(l algorithm.Spec) string { return rateOf(l) }
+
+func (*slidingLog) Validate(l algorithm.Spec) error {
 	return cmp.Or(checkCount("n", l.N, 0, longestLog), checkPeriod("window", l.Per, shortestPeriod))
 }
 
-func (slidingLog) Resize(_ algorithm.Spec, n, _ int64) (int64, int64) {
+func (*slidingLog) Resize(_ algorithm.Spec, n, _ int64) (int64, int64) {
 	return min(n, longestLog), min(n, longestLog)
 }
 
-func (slidingLog) Rule(l algorithm.Spec) script.Rule {
+func (*slidingLog) Rule(l algorithm.Spec) script.Rule {
 	window := script.Micros(l.Per)
 	return slidingRule(script.State{Code: "s", Period: window}, 1, window, logTotalWidth)
 }
 
 type slidingWindow struct{ sliding }
 
-func (slidingWindow) ID() string { return string(AlgorithmSlidingWindow) }
+var theSlidingWindow slidingWindow
 
-func (slidingWindow) Describe(l algorithm.Spec) string {
+func (*slidingWindow) ID() string { return string(AlgorithmSlidingWindow) }
+
+func (*slidingWindow) Describe(l algorithm.Spec) string {
 	return rateOf(l) + ", precision " + brief(l.Precision)
 }
 
-func (slidingWindow) Validate(l algorithm.Spec) error {
+func (*slidingWindow) Validate(l algorithm.Spec) error {
 	if err := checkPeriod("window", l.Per, shortestPeriod); err != nil {
 		return err
 	}
@@ -119,7 +123,7 @@ func (slidingWindow) Validate(l algorithm.Spec) error {
 	return nil
 }
 
-func (slidingWindow) Rule(l algorithm.Spec) script.Rule {
+func (*slidingWindow) Rule(l algorithm.Spec) script.Rule {
 	window, slot := script.Micros(l.Per), script.Micros(l.Precision)
 	return slidingRule(script.State{Code: "w", Period: window, Precision: slot}, slot, window+slot, windowTotalWidth)
 }

@@ -13,7 +13,7 @@ import (
 // TokenBucket admits a burst at once, and n units in every per after that. What a key has used drains
 // continuously, at that exact rate. It suits most APIs.
 func TokenBucket(name string, n int64, per time.Duration, burst int64) Limit {
-	return newLimit(name, tokenBucket{}, algorithm.Spec{N: n, Max: burst, Per: per})
+	return newLimit(name, &theTokenBucket, algorithm.Spec{N: n, Max: burst, Per: per})
 }
 
 // AlgorithmTokenBucket is the kind of a [TokenBucket].
@@ -26,13 +26,15 @@ type draining struct{}
 
 type tokenBucket struct{ draining }
 
-func (tokenBucket) ID() string { return string(AlgorithmTokenBucket) }
+var theTokenBucket tokenBucket
 
-func (draining) Describe(l algorithm.Spec) string {
+func (*tokenBucket) ID() string { return string(AlgorithmTokenBucket) }
+
+func (*draining) Describe(l algorithm.Spec) string {
 	return fmt.Sprintf("%s, burst %d", rateOf(l), l.Max)
 }
 
-func (draining) Validate(l algorithm.Spec) error { return validateBucket(l, "burst") }
+func (*draining) Validate(l algorithm.Spec) error { return validateBucket(l, "burst") }
 
 func validateBucket(l algorithm.Spec, size string) error {
 	err := cmp.Or(checkPeriod("per", l.Per, shortestPeriod), checkCount(size, l.Max, min(l.N, 1), script.MostUnits))
@@ -49,21 +51,21 @@ func drainable(n int64, per time.Duration) int64 {
 	return mulDiv(script.Micros(script.Century), n, 0, script.Micros(per))
 }
 
-func (draining) Resize(l algorithm.Spec, n, burst int64) (int64, int64) {
+func (*draining) Resize(l algorithm.Spec, n, burst int64) (int64, int64) {
 	if burst == 0 {
 		burst = mulDiv(max(l.Max, 0), n, l.N-1, l.N)
 	}
 	return n, clamp(burst, 1, min(drainable(n, max(l.Per, shortestPeriod)), script.MostUnits))
 }
 
-func (tokenBucket) Rule(l algorithm.Spec) (r script.Rule) {
+func (*tokenBucket) Rule(l algorithm.Spec) (r script.Rule) {
 	r.File, r.State.Code, r.State.Period = bucketFile, "t", script.Micros(l.Per)
 	// A suspended bucket can still be blocked or reset, and the script divides by its rate.
 	r.Numbers = [4]int64{max(l.N, 1), r.State.Period, script.Flag(l.Outdated)}
 	return r
 }
 
-func (tokenBucket) Explain(l algorithm.Spec, _ int64, r script.Report, cost int64) algorithm.Outlook {
+func (*tokenBucket) Explain(l algorithm.Spec, _ int64, r script.Report, cost int64) algorithm.Outlook {
 	b := bucketIn(l, &r)
 	used := b.whole + min(b.fraction, 1)
 	return algorithm.Outlook{
@@ -72,30 +74,30 @@ func (tokenBucket) Explain(l algorithm.Spec, _ int64, r script.Report, cost int6
 	}
 }
 
-func (tokenBucket) RefundArgs(l algorithm.Spec, c algorithm.Charge, returned int64) []int64 {
+func (*tokenBucket) RefundArgs(l algorithm.Spec, c algorithm.Charge, returned int64) []int64 {
 	b, given, givenFraction := bucketIn(l, &c.Report), c.Report[3], c.Report[4]
 	standing, latestOnly := c.Units, script.Flag(c.HasTurn)
 	return []int64{c.Epoch, c.At, b.whole, b.fraction, b.rate, given, givenFraction, standing, returned, latestOnly}
 }
 
 // LeaseFor keeps a lease's term so short that at most a share of the burst drains in it.
-func (tokenBucket) LeaseFor(l algorithm.Spec, maxAge time.Duration) (script.Verb, []int64) {
+func (*tokenBucket) LeaseFor(l algorithm.Spec, maxAge time.Duration) (script.Verb, []int64) {
 	share := bucket{whole: l.Max / algorithm.LeaseShare, rate: l.N, per: script.Micros(l.Per)}
 	return script.Lease, []int64{script.Micros(min(maxAge, share.untilLevel(0)))}
 }
 
-func (tokenBucket) LeaseTerm(_ int64, _ script.Report, args []int64) time.Duration {
+func (*tokenBucket) LeaseTerm(_ int64, _ script.Report, args []int64) time.Duration {
 	return time.Duration(args[0]) * time.Microsecond
 }
 
 // TurnLevel is the burst, since a call may go as soon as it fits.
-func (tokenBucket) TurnLevel(l algorithm.Spec, _ int64) int64 { return l.Max }
+func (*tokenBucket) TurnLevel(l algorithm.Spec, _ int64) int64 { return l.Max }
 
-func (draining) UntilLevel(l algorithm.Spec, r script.Report, level int64) time.Duration {
+func (*draining) UntilLevel(l algorithm.Spec, r script.Report, level int64) time.Duration {
 	return bucketIn(l, &r).untilLevel(level)
 }
 
-func (tokenBucket) Drained(l algorithm.Spec, r script.Report, elapsed time.Duration) script.Report {
+func (*tokenBucket) Drained(l algorithm.Spec, r script.Report, elapsed time.Duration) script.Report {
 	b := bucketIn(l, &r)
 	whole := mulDiv(elapsed.Microseconds(), b.rate, 0, b.per)
 	// The remainder is below per, so it comes out right even if the products overflow.

@@ -9,7 +9,7 @@ import (
 
 // Unlimited allows every call, with no trip to Redis. It stands in for a limit where a plan has none.
 func Unlimited(name string) Limit {
-	l := newLimit(name, unlimited{}, algorithm.Spec{Max: math.MaxInt64})
+	l := newLimit(name, &theUnlimited, algorithm.Spec{Max: math.MaxInt64})
 	l.def.Unlimited = true
 	return l
 }
@@ -19,10 +19,12 @@ const AlgorithmUnlimited Algorithm = "unlimited"
 
 type unlimited struct{}
 
-func (unlimited) ID() string                      { return string(AlgorithmUnlimited) }
-func (unlimited) Describe(algorithm.Spec) string  { return "unlimited" }
-func (unlimited) Validate(algorithm.Spec) error   { return nil }
-func (unlimited) Rule(algorithm.Spec) script.Rule { return script.Rule{} }
-func (unlimited) Explain(algorithm.Spec, int64, script.Report, int64) algorithm.Outlook {
+var theUnlimited unlimited
+
+func (*unlimited) ID() string                      { return string(AlgorithmUnlimited) }
+func (*unlimited) Describe(algorithm.Spec) string  { return "unlimited" }
+func (*unlimited) Validate(algorithm.Spec) error   { return nil }
+func (*unlimited) Rule(algorithm.Spec) script.Rule { return script.Rule{} }
+func (*unlimited) Explain(algorithm.Spec, int64, script.Report, int64) algorithm.Outlook {
 	return algorithm.Outlook{}
 }

@@ -41,7 +41,9 @@ func (l *Limiter) waitFor(ctx context.Context, d *Decision, asked Request) error
 		return err
 	}
 	if !req.CanRefuse() {
-		return l.take(ctx, decide.Operation{Verb: script.Take, NoPenalty: true}, d, []decide.Request{req}, asked.Cost)
+		c := decide.NewCall(script.Take)
+		c.Reqs[0], c.NoPenalty = req, true
+		return l.take(ctx, c, d, asked.Cost)
 	}
 	a, err := l.lines.Wait(ctx, waiting.Ask{Key: asked.Key, Limit: asked.Limit.def, Cost: asked.Cost}, &req)
 	if err != nil {

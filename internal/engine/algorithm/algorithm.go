@@ -23,6 +23,9 @@ type Spec struct {
 }
 
 // An Algorithm is the Go half of a file in scripts/. Lua decides, and Go explains.
+//
+// Each is a pointer to one variable, which keeps limits comparable. Methods on a value would copy their
+// arguments once more, which adds a tenth to a call that makes no trip.
 type Algorithm interface {
 	// ID is the public name of the kind of limit.
 	ID() string

@@ -24,13 +24,18 @@ type Operation struct {
 var Look = Operation{Verb: script.Look, Fallback: NoFallback}
 
 // Needed is the fewest units that satisfy a request.
-func (op Operation) Needed(req *Request) int64 { return cmp.Or(op.Least, req.Cost) }
+func (op *Operation) Needed(req *Request) int64 { return cmp.Or(op.Least, req.Cost) }
 
 // A Call is an operation on some requests, and a result to fill in for each.
 type Call struct {
 	Operation
 	Reqs    []Request
 	Results []Result
+}
+
+// NewCall returns a call with room for one request. It is inlined, so the call stays on its caller's stack.
+func NewCall(verb script.Verb) *Call {
+	return &Call{Operation{Verb: verb}, make([]Request, 1), make([]Result, 1)}
 }
 
 // AllPass reports whether every request lets the call through.

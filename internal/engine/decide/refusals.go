@@ -2,7 +2,6 @@ package decide
 
 import (
 	"context"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -83,7 +82,11 @@ func (r *refusals) count(reqs []Request, add uint64) (id, changes uint64) {
 }
 
 func (r *refusal) isFor(c *Call) bool {
-	return r.Verb == c.Verb && slices.EqualFunc(r.Reqs, c.Reqs, func(a, b Request) bool { return a.sameAs(&b) && a.Cost == b.Cost })
+	same := r.Verb == c.Verb && len(r.Reqs) == len(c.Reqs)
+	for i := 0; same && i < len(r.Reqs); i++ {
+		same = r.Reqs[i].sameAs(&c.Reqs[i]) && r.Reqs[i].Cost == c.Reqs[i].Cost
+	}
+	return same
 }
 
 func (r *refusals) close() {
