@@ -58,7 +58,9 @@ func (l *Limiter) takeAll(ctx context.Context, c decide.Call, d *Decision, asked
 }
 
 // validateAll adds up the requests that share a state, says where each went, and names d's parts.
-func (l *Limiter) validateAll(ctx context.Context, d *Decision, asked []Request, reqs []decide.Request, placeOf *[MaxRequests]uint8, takesPermits bool) ([]decide.Request, error) {
+func (l *Limiter) validateAll(ctx context.Context, d *Decision, asked []Request,
+	reqs []decide.Request, placeOf *[MaxRequests]uint8, takesPermits bool,
+) ([]decide.Request, error) {
 	if len(asked) == 0 || len(asked) > MaxRequests {
 		return nil, invalid("there are %d requests, want 1 to %d; call again for the rest, or use Unlimited for none",
 			len(asked), MaxRequests)
@@ -77,7 +79,7 @@ func (l *Limiter) validateAll(ctx context.Context, d *Decision, asked []Request,
 			err = invalid("limit %q: cost is %d, want 0 or 1 for a permit", req.Limit.Name, req.Cost)
 		}
 		if err == nil {
-			reqs, placeOf[i], err = merge(reqs, &req)
+			reqs, placeOf[i], err = addRequest(reqs, &req)
 		}
 		if err != nil {
 			d.Key, d.Limit = part.Key, part.Limit
@@ -88,8 +90,8 @@ func (l *Limiter) validateAll(ctx context.Context, d *Decision, asked []Request,
 	return reqs, nil
 }
 
-// merge adds req to the request that has its state, or else appends it, and says which that is.
-func merge(reqs []decide.Request, req *decide.Request) ([]decide.Request, uint8, error) {
+// addRequest adds req to the request that has its state, or else appends it, and says which that is.
+func addRequest(reqs []decide.Request, req *decide.Request) ([]decide.Request, uint8, error) {
 	for i := range reqs {
 		twin := &reqs[i]
 		if twin.Tag != req.Tag || twin.Limit.Name != req.Limit.Name || twin.KeyID() != req.KeyID() {

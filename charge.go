@@ -23,22 +23,20 @@ func (l *Limiter) Charge(ctx context.Context, key string, limit Limit, n int64) 
 	if err := checkCount("cost", n, 0, script.MostUnits); err != nil {
 		return d, invalid("limit %q: %v", limit.def.Name, err)
 	}
-	op, results := decide.Operation{Verb: script.Force}, make([]decide.Result, 1)
+	op := decide.Operation{Verb: script.Force}
 	if n == 0 {
 		op = decide.Operation{Verb: script.Look, Fallback: decide.OnlyShadows}
 	}
 	if req.Limit.IsSuspended() {
 		req.Site, req.Limit.Outdated = decide.InShared, true // it has no rate of its own
 	}
-	err = l.despiteCancel(ctx, func(ctx context.Context) error {
-		return l.decider.Run(ctx, &decide.Call{Operation: op, Reqs: []decide.Request{req}, Results: results})
-	})
-	if err != nil {
+	c := op.On(req)
+	if err := l.despiteCancel(ctx, func(ctx context.Context) error { return l.decider.Run(ctx, c) }); err != nil {
 		return d, err
 	}
 
-	l.fill(&d, &req, &results[0], 0)
-	d.allow()
-	l.bill(&d, &req, &results[0], n)
+	l.fill(&d, &req, &c.Results[0], 0)
+	d.markAllowed()
+	l.bill(&d, &req, &c.Results[0], n)
 	return d, nil
 }

@@ -43,8 +43,8 @@ func (d *Decision) setState(e *decide.Explanation) {
 	d.RefillAfter, d.ResetAfter = e.RefillAfter, e.ResetAfter
 }
 
-// allow is for a call that has gone through, whatever is left for the next.
-func (d *Decision) allow() {
+// markAllowed is for a call that has gone through, whatever is left for the next.
+func (d *Decision) markAllowed() {
 	d.Allowed, d.RetryAfter, d.Delay, d.Blocked, d.Shadowed = true, 0, 0, false, false
 }
 

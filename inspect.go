@@ -87,7 +87,7 @@ func (l *Limiter) change(ctx context.Context, verb script.Verb, reqs []decide.Re
 	for i := range reqs {
 		reqs[i].Site, reqs[i].Args = decide.InShared, args // a suspended limit has state too
 	}
-	return l.decider.Run(ctx, &decide.Call{Operation: decide.Operation{Verb: verb, Fallback: decide.NoFallback}, Reqs: reqs, Results: make([]decide.Result, len(reqs))})
+	return l.decider.Run(ctx, decide.Operation{Verb: verb, Fallback: decide.NoFallback}.On(reqs...))
 }
 
 // Scan yields a [Limiter.Peek] of every key that has state under a limit, on every shard, and stops

@@ -25,7 +25,9 @@ const (
 // What a key has used belongs to the limit's name, algorithm, periods and zone. Its n, burst or capacity
 // may change from call to call, and what was used is kept. An n of 0 suspends the limit: it refuses
 // every call. Periods are rounded up to whole microseconds.
-type Limit struct{ def decide.Limit }
+type Limit struct {
+	def decide.Limit
+}
 
 // An Algorithm names a kind of limit.
 type Algorithm string

@@ -139,8 +139,8 @@ func (p *Permit) renew(ctx context.Context, expires time.Time) (kept, gone bool)
 }
 
 func (p *Permit) run(ctx context.Context, verb script.Verb) ([]decide.Result, error) {
-	results := make([]decide.Result, len(p.reqs))
-	return results, p.limiter.decider.Run(ctx, &decide.Call{Operation: decide.Operation{Verb: verb, Fallback: decide.OnlyShadows, Permit: p.id}, Reqs: p.reqs, Results: results})
+	c := decide.Operation{Verb: verb, Fallback: decide.OnlyShadows, Permit: p.id}.On(p.reqs...)
+	return c.Results, p.limiter.decider.Run(ctx, c)
 }
 
 // Release gives the permit back. It goes through a cancelled context and a full queue, and is safe to

@@ -53,7 +53,7 @@ func (l *Limiter) waitFor(ctx context.Context, d *Decision, asked Request) error
 	d.Limit.def = a.Req.Limit // an override may have changed it meanwhile
 	d.Limit.def.Mode = asked.Limit.def.Mode
 	l.fill(d, &a.Req, &a.Seen, 0)
-	d.allow()
+	d.markAllowed()
 	l.bill(d, &a.Req, &a.Paid, asked.Cost)
 	return nil
 }

@@ -24,7 +24,7 @@ type Operation struct {
 var Look = Operation{Verb: script.Look, Fallback: NoFallback}
 
 // Needed is the fewest units that satisfy a request.
-func (op *Operation) Needed(req *Request) int64 { return cmp.Or(op.Least, req.Cost) }
+func (op Operation) Needed(req *Request) int64 { return cmp.Or(op.Least, req.Cost) }
 
 // A Call is an operation on some requests, and a result to fill in for each.
 type Call struct {
@@ -37,6 +37,9 @@ type Call struct {
 func NewCall(verb script.Verb) *Call {
 	return &Call{Operation{Verb: verb}, make([]Request, 1), make([]Result, 1)}
 }
+
+// On returns the call that does op to some requests.
+func (op Operation) On(reqs ...Request) *Call { return &Call{op, reqs, make([]Result, len(reqs))} }
 
 // AllPass reports whether every request lets the call through.
 func (c *Call) AllPass() bool {

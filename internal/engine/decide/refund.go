@@ -21,7 +21,10 @@ type Charge struct {
 func ChargeOf(req *Request, res *Result, units int64) Charge {
 	_, paced := req.Limit.Algorithm.(algorithm.Pacer)
 	a := &res.Answer
-	return Charge{Charge: algorithm.Charge{Units: units, At: a.At, Epoch: a.Epoch, Report: a.Report, HasTurn: paced}, Site: res.Site, doubtful: res.MayHaveRun}
+	return Charge{
+		Charge: algorithm.Charge{Units: units, At: a.At, Epoch: a.Epoch, Report: a.Report, HasTurn: paced},
+		Site:   res.Site, doubtful: res.MayHaveRun,
+	}
 }
 
 // Refund asks a key to give back units of a charge.

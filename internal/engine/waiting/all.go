@@ -122,7 +122,8 @@ func (n *line) moveToSleepingLine(w *waiter) (moved bool) {
 			continue
 		}
 		front := waiterAt(other.queue.Front())
-		if other.untilWorthAsking(&waiter{asked: c.Asked, Admission: front.Admission, joint: w.joint}) > 0 || front.arrival < w.arrival && other.untilWorthAsking(front) > 0 {
+		there := &waiter{asked: c.Asked, Admission: front.Admission, joint: w.joint}
+		if other.untilWorthAsking(there) > 0 || front.arrival < w.arrival && other.untilWorthAsking(front) > 0 {
 			n.move(w, c)
 			return true
 		}
