@@ -36,12 +36,17 @@ local function run(request, keys, values, output, from, to, step, argumentLists)
     local size, head, header = output.size, third and units * UNIT + MORE or units * UNIT, request.header
     if units ~= wanted or header then
       local fit = units ~= wanted and request.fit -- admit may not have counted, if all were admitted
-      local penalty = fit and fit < request.least and request.penalty or 0
-      if request.mayWrite and (header and header.changed or penalty > 0 or verb == 'block' or verb == 'unblock' or verb == 'reset') then
-        headers().close(request, key, expires, penalty)
-        header = request.header
+      if fit and fit > 0 and fit * request.cost > units then
+        head = head + FITS
       end
-      head = head + (fit and fit * request.cost > units and FITS or 0) + (header and HAS_HEADER or 0)
+      if header or verb ~= 'take' or request.penalty > 0 then
+        local penalty = fit and fit < request.least and request.penalty or 0
+        if request.mayWrite and (header and header.changed or penalty > 0 or verb == 'block' or verb == 'unblock' or verb == 'reset') then
+          headers().close(request, key, expires, penalty)
+          header = request.header
+        end
+        head = head + (header and HAS_HEADER or 0)
+      end
     end
     output[size + 1], output[size + 2], output[size + 3] = head, used, second
     if third then
