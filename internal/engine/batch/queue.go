@@ -22,9 +22,9 @@ const (
 	maxWeight = 256
 
 	// How many batches may be in flight. With three, Redis has the next one while this process wakes the callers
-	// of the last, and more would only make them smaller. A hot key costs Redis so little that two do. Full
-	// batches can't get any larger, and on a slow link jobs would time out in line.
-	workersWhenHot  = 2
+	// of the last, and more would only make them smaller. Callers who ask for the same cost Redis less in a larger
+	// batch, so they get two. Full batches can't get any larger, and on a slow link jobs would time out in line.
+	workersWhenWarm = 2
 	usualWorkers    = 3
 	workersWhenFull = 4
 	workersWhenSlow = 8
@@ -83,7 +83,8 @@ type Queue struct {
 	head     int
 	queued   int       // callers in line
 	merges   []*merge  // in line, and open to more callers
-	hot      bool      // the last batch was answered within a moment, and its callers asked for few things
+	warm     bool      // the node is near, and a third or more of the last batch's calls repeated another
+	hot      bool      // nearly all did, and it was answered within a moment
 	quick    bool      // the node has time for smaller batches
 	busy     []*worker // with a batch, or about to take one
 	idle     []*worker
@@ -199,8 +200,8 @@ func (q *Queue) fewestCalls() int {
 
 // shares is how many batches the callers are spread over.
 func (q *Queue) shares() int {
-	if q.hot {
-		return workersWhenHot
+	if q.warm {
+		return workersWhenWarm
 	}
 	return usualWorkers
 }

@@ -345,7 +345,7 @@ func TestAFewCallersOfOneQuickNodeOverlapTwoBatches(t *testing.T) {
 			n.queue.Sharded = c.sharded
 			_, _ = n.call(t.Context()) // so that the queue knows how long a trip takes
 			synctest.Wait()
-			n.startTogether(16)
+			n.startTogether(16, 0)
 			time.Sleep(timeout)
 			if sent := n.sent()[1:]; !slices.Equal(sent, c.want) {
 				t.Errorf("with trips of %v and Sharded %v, sent batches of %v, want %v", c.latency, c.sharded, sent, c.want)
@@ -354,14 +354,40 @@ func TestAFewCallersOfOneQuickNodeOverlapTwoBatches(t *testing.T) {
 	}
 }
 
-// startTogether queues jobs before any worker can take one.
-func (n *node) startTogether(jobs int) {
+func TestCallersWhoRepeatEachOtherGetLargerBatchesOnANearNode(t *testing.T) {
+	for _, c := range []struct {
+		latency time.Duration
+		repeats int64
+		want    []int
+	}{
+		{quickTrip * 2, 0, []int{81, 81, 78}},
+		{quickTrip * 2, 1, []int{121, 119}},
+		{distantTrip * 2, 1, []int{81, 81, 78}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			n := startNode(t, c.latency)
+			n.startTogether(tripsWorth, c.repeats)
+			time.Sleep(timeout)
+			n.startTogether(240, 0)
+			time.Sleep(timeout)
+			sent := n.sent()[1:]
+			slices.SortFunc(sent, func(a, b int) int { return b - a })
+			if !slices.Equal(sent, c.want) {
+				t.Errorf("after a trip of %v with %d repeats of each call, sent batches of %v, want %v", c.latency, c.repeats, sent, c.want)
+			}
+		})
+	}
+}
+
+// startTogether queues jobs before any worker can take one. Each stands for some more callers too.
+func (n *node) startTogether(jobs int, repeats int64) {
 	q := n.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for range jobs {
 		job := n.pool.Get(context.Background(), script.Take)
-		job.Parts, q.queued = append(job.Parts, script.Part{Tag: "k"}), q.queued+1
+		job.Parts, job.Repeats = append(job.Parts, script.Part{Tag: "k"}), repeats
+		q.queued += int(job.Calls())
 		q.enqueue(job)
 	}
 	q.addWorker(false).wake()

@@ -120,7 +120,9 @@ func (w *worker) complete(tripErr error) (again bool) {
 	if late || q.starved(now) {
 		timeoutErr = q.timeoutError(w, now)
 	}
-	q.hot = tripErr == nil && w.calls >= tripsWorth && q.waited(w.jobs[0], now) < reminderAge && w.calls >= hotCalls*script.Distinct(w.ops)
+	distinct := script.Distinct(w.ops)
+	q.warm = tripErr == nil && q.lastTrip <= distantTrip && w.calls >= tripsWorth && 2*w.calls >= 3*distinct
+	q.hot = q.warm && q.waited(w.jobs[0], now) < reminderAge && w.calls >= hotCalls*distinct
 	q.slowTrip = max(q.lastTrip, q.slowTrip-q.slowTrip/8)
 	q.quick = tripErr == nil && q.slowTrip < quickTrip && !q.hot && !q.Sharded
 	w.separateRetries(!late && !q.closed)
