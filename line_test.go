@@ -274,6 +274,34 @@ func TestADeadlineCountsTheLineAhead(t *testing.T) {
 	})
 }
 
+// A WaitAll that changes lines keeps its time of arrival, so there can be waiters behind it as well as ahead.
+func TestADeadlineCountsOnlyTheWaitersAhead(t *testing.T) {
+	for _, c := range []struct {
+		ahead, behind int // at 20 a second
+		inTime        bool
+	}{{160, 10, false}, {160, 200, false}, {40, 10, true}, {40, 200, true}} {
+		inBubble(t, func(t *testing.T, b *bubble) {
+			limiter := b.replica()
+			gate := redislimit.Request{Key: "k", Limit: redislimit.SlidingLog("gate", 2, 300*ms)}
+			rate := redislimit.Request{Key: "k", Limit: redislimit.TokenBucket("rate", 20, time.Second, 1)}
+			noError(t, waitsFor(limiter, gate.Limit, 2)(t.Context()))
+			others := newCrowd(t).add(1, 1, waitsFor(limiter, gate.Limit, 1)).add(c.ahead, 1, waitsFor(limiter, rate.Limit, 1))
+			defer others.dismiss()
+			synctest.Wait()
+			time.AfterFunc(ms, func() { others.add(c.behind, 1, waitsFor(limiter, rate.Limit, 1)) })
+
+			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+			defer cancel()
+			if err := waitsForAll(limiter, gate, rate)(ctx); c.inTime {
+				noError(t, err)
+			} else {
+				wantError(t, err, context.DeadlineExceeded, "would outlast")
+				wantEqual(t, fmt.Sprintf("the time to fail for %+v", c), time.Since(others.start), 300*ms)
+			}
+		})
+	}
+}
+
 func TestALineFollowsItsFailureMode(t *testing.T) {
 	for mode, want := range map[redislimit.FailureMode]int64{redislimit.FailClosed(): 0, redislimit.FailOpen(): 50, redislimit.FailLocal(1): 50} {
 		eachRate(t, 1000, func(t *testing.T, b *bubble, limit redislimit.Limit) {

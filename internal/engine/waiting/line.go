@@ -64,20 +64,35 @@ func (n *line) start() {
 
 func (n *line) isEmpty() bool { return n.queue.Len() == 0 && n.turns.isEmpty() }
 
-func (n *line) enqueue(w *waiter) {
-	w.line, n.units = n, n.units+w.asked.Cost
-	if back := n.queue.Back(); back == nil || waiterAt(back).arrival < w.arrival {
+// enqueue puts a waiter in its place by arrival, and returns the units that are ahead of it.
+func (n *line) enqueue(w *waiter) (ahead int64) {
+	next, ahead := n.firstAfter(w.arrival)
+	if next == nil {
 		w.place = n.queue.PushBack(w)
 	} else {
-		later := n.queue.Front()
-		for waiterAt(later).arrival < w.arrival {
-			later = later.Next()
-		}
-		w.place = n.queue.InsertBefore(w, later)
+		w.place = n.queue.InsertBefore(w, next)
 	}
+	w.line, n.units = n, n.units+w.asked.Cost
 	if n.queue.Front() == w.place {
 		n.newFront()
 	}
+	return ahead
+}
+
+// firstAfter finds the first waiter who came after an arrival, if any, and the units ahead of that place. It
+// looks from both ends: a new waiter belongs near the back, and one that changes lines often near the front.
+func (n *line) firstAfter(arrival uint64) (next *list.Element, ahead int64) {
+	var behind int64
+	for front, back := n.queue.Front(), n.queue.Back(); front != nil; front, back = front.Next(), back.Prev() {
+		if waiterAt(back).arrival < arrival {
+			return back.Next(), n.units - behind
+		}
+		if waiterAt(front).arrival > arrival {
+			return front, ahead
+		}
+		ahead, behind = ahead+waiterAt(front).asked.Cost, behind+waiterAt(back).asked.Cost
+	}
+	return nil, 0
 }
 
 func (n *line) dequeue(w *waiter) {

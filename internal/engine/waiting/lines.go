@@ -159,9 +159,7 @@ func (s *Lines) join(w *waiter) *line {
 			defer n.start()
 		}
 	}
-	if n.enqueue(w); n.queue.Back() == w.place {
-		n.checkDeadline(w, n.units-w.asked.Cost)
-	}
+	n.checkDeadline(w, n.enqueue(w))
 	return n
 }
 
