@@ -3,6 +3,7 @@ package redislimit_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"os/exec"
 	"slices"
@@ -170,10 +171,12 @@ func TestTheFullestBatchesFitOnMiniredis(t *testing.T) {
 }
 
 // The requests of an AllowAll are decided one inside another, so each needs its own state and room on Lua's stack.
+// Miniredis hasn't the room, and gets there request by request, as after any failed operation.
 func TestTheLongestAllowAllChargesAllOrNoneUnderEveryAlgorithm(t *testing.T) {
+	client := redistest.Start(t).Client(t)
 	for _, limitOf := range []func(n int64) redislimit.Limit{
 		func(n int64) redislimit.Limit { return redislimit.TokenBucket("a", 1, time.Hour, n) },
-		func(n int64) redislimit.Limit { return redislimit.FixedWindow("a", n, time.Hour).Penalty(time.Minute) },
+		func(n int64) redislimit.Limit { return redislimit.FixedWindow("a", n, aLongTime).Penalty(time.Minute) },
 		func(n int64) redislimit.Limit { return redislimit.SlidingLog("a", n, time.Hour) },
 		func(n int64) redislimit.Limit { return redislimit.FairShare("a", 1, time.Hour, 10*n).For("m", 1) },
 	} {
@@ -183,8 +186,9 @@ func TestTheLongestAllowAllChargesAllOrNoneUnderEveryAlgorithm(t *testing.T) {
 			reqs[i] = redislimit.Request{Key: fmt.Sprint(i), Limit: limitOf(1000), Cost: int64(i + 1)}
 		}
 		reqs[tightest].Limit = redislimit.SlidingWindow("b", 2*(tightest+1), time.Hour, time.Minute)
-		_, onRedis := stoppedAtNoon(t)
-		for _, limiter := range []*redislimit.Limiter{onRedis, inMemory(t, redislimit.WithClock(func() time.Time { return noon }))} {
+		onRedis := patientLimiter(t, client, freshPrefix())
+		_, emulated := stoppedAtNoon(t, redislimit.WithLogger(slog.New(slog.DiscardHandler)))
+		for _, limiter := range []*redislimit.Limiter{onRedis, emulated, inMemory(t, redislimit.WithClock(func() time.Time { return noon }))} {
 			for calls := int64(1); calls <= 3; calls++ {
 				d, err := limiter.AllowAll(t.Context(), reqs...)
 				noError(t, err)
@@ -195,5 +199,6 @@ func TestTheLongestAllowAllChargesAllOrNoneUnderEveryAlgorithm(t *testing.T) {
 				}
 			}
 		}
+		wantEqual(t, "the calls to Redis", callsSent(onRedis), 3)
 	}
 }
