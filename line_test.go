@@ -520,3 +520,20 @@ func TestAWaiterSeesAResetThatOvertakesItsOwnCall(t *testing.T) {
 		}
 	})
 }
+
+func TestAWaitAllSeesAResetThatOvertakesItsCallInAnotherLine(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *bubble) {
+		limiter, roomy, spent := b.replica(), redislimit.SlidingLog("roomy", 9, time.Hour), redislimit.SlidingLog("spent", 1, time.Hour)
+		b.delayReplies(10 * ms) // so slow that no call waits for the batch ahead
+		allow(t, limiter, spent)
+		b.delayReplies(50 * ms)
+		waiters := newCrowd(t).add(1, 1, waitsForAll(limiter, redislimit.Request{Key: "k", Limit: roomy}, redislimit.Request{Key: "k", Limit: spent}))
+		time.Sleep(ms)
+		b.delayReplies(0)
+		noError(t, limiter.Reset(t.Context(), "k", spent))
+		time.Sleep(time.Minute)
+		if left := waiters.dismiss(); len(left) != 1 || left[0] > 100*ms {
+			t.Errorf("the waiter left after %v", left)
+		}
+	})
+}

@@ -57,7 +57,7 @@ func (n *line) askForEach() {
 		err      error
 	}
 	group := slices.DeleteFunc(n.group(), n.moveToSleepingLine)
-	attempts := make([]attempt, len(group))
+	attempts, changes := make([]attempt, len(group)), n.changes
 	n.unlocked(func() {
 		var callers sync.WaitGroup
 		for i, w := range group {
@@ -80,7 +80,10 @@ func (n *line) askForEach() {
 			w.end(nil)
 		case !w.ended:
 			n.hear(w, a.Reqs, a.Results)
-			n.moveToCause(w, a.Reqs, a.Results)
+			// The new line may not have been there to hear of a change that overtook the refusal.
+			if n.moveToCause(w, a.Reqs, a.Results); w.line != n && n.changes != changes {
+				w.line.changed = true
+			}
 		}
 	}
 	if len(group) > 0 {

@@ -26,6 +26,7 @@ type Lines struct {
 	byState  map[decide.StateID][]*line
 	asking   map[uint64]ownCall // by the state's hash
 	arrivals uint64
+	changes  uint64 // that this replica has made to any key, while anybody waited
 }
 
 // An ownCall is one that a waiter makes by itself, since nobody is ahead of it.
@@ -170,6 +171,7 @@ func (s *Lines) noteChange(verb script.Verb, req decide.Request) {
 	if len(s.asking)+len(s.byState) == 0 {
 		return
 	}
+	s.changes++
 	hash := req.Hash()
 	if own, ok := s.asking[hash]; ok {
 		s.asking[hash] = ownCall{own.held, true}
