@@ -29,6 +29,9 @@ const (
 	workersWhenFull = 4
 	workersWhenSlow = 8
 
+	// warmCalls is how many callers ask for each thing, on average, where larger batches pay.
+	warmCalls = 1.5
+
 	// A trip costs about as much as this many calls, so fewer aren't worth one of their own.
 	tripsWorth = 32
 	// A node that answers within quickTrip is near, and idle while its callers wake up. Two small batches then
@@ -83,7 +86,7 @@ type Queue struct {
 	head     int
 	queued   int       // callers in line
 	merges   []*merge  // in line, and open to more callers
-	warm     bool      // the node is near, and a third or more of the last batch's calls repeated another
+	warm     bool      // the node is near, and many of the last batch's calls repeated another
 	hot      bool      // nearly all did, and it was answered within a moment
 	quick    bool      // the node has time for smaller batches
 	busy     []*worker // with a batch, or about to take one

@@ -121,7 +121,7 @@ func (w *worker) complete(tripErr error) (again bool) {
 		timeoutErr = q.timeoutError(w, now)
 	}
 	distinct := script.Distinct(w.ops)
-	q.warm = tripErr == nil && q.lastTrip <= distantTrip && w.calls >= tripsWorth && 2*w.calls >= 3*distinct
+	q.warm = tripErr == nil && q.lastTrip <= distantTrip && w.calls >= tripsWorth && float64(w.calls) >= warmCalls*float64(distinct)
 	q.hot = q.warm && q.waited(w.jobs[0], now) < reminderAge && w.calls >= hotCalls*distinct
 	q.slowTrip = max(q.lastTrip, q.slowTrip-q.slowTrip/8)
 	q.quick = tripErr == nil && q.slowTrip < quickTrip && !q.hot && !q.Sharded
