@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/redislimit/redislimit/internal/engine/batch"
@@ -20,6 +21,9 @@ type line struct {
 	units  int64     // that the queue asks for
 	turns  turns     // the waiters who have left the queue with a booking
 	wakeUp chan struct{}
+
+	// givingBack keeps refunds of turns in order, since only the last turn can go back. Take it before mu.
+	givingBack sync.Mutex
 
 	last      answered
 	askAt     time.Time

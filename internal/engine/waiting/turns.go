@@ -196,6 +196,8 @@ func (n *line) checkTurns(overridden bool) {
 
 // giveBackTurns returns the last turns, as far back as their waiters have left and nobody booked between.
 func (n *line) giveBackTurns() {
+	n.givingBack.Lock()
+	defer n.givingBack.Unlock()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	t := &n.turns
