@@ -505,35 +505,23 @@ func TestAWaiterWhoLeavesDuringItsOwnCallIsNotCharged(t *testing.T) {
 }
 
 func TestAWaiterSeesAResetThatOvertakesItsOwnCall(t *testing.T) {
-	inBubble(t, func(t *testing.T, b *bubble) {
-		limiter, limit := b.replica(), redislimit.SlidingLog("a", 1, time.Hour)
-		b.delayReplies(10 * ms) // so slow that no call waits for the batch ahead
-		allow(t, limiter, limit)
-		b.delayReplies(50 * ms)
-		waiters := newCrowd(t).add(1, 1, waitsFor(limiter, limit, 1))
-		time.Sleep(ms)
-		b.delayReplies(0)
-		noError(t, limiter.Reset(t.Context(), "k", limit))
-		time.Sleep(time.Minute)
-		if left := waiters.dismiss(); len(left) != 1 || left[0] > 100*ms {
-			t.Errorf("the waiter left after %v", left)
-		}
-	})
-}
-
-func TestAWaitAllSeesAResetThatOvertakesItsCallInAnotherLine(t *testing.T) {
-	inBubble(t, func(t *testing.T, b *bubble) {
-		limiter, roomy, spent := b.replica(), redislimit.SlidingLog("roomy", 9, time.Hour), redislimit.SlidingLog("spent", 1, time.Hour)
-		b.delayReplies(10 * ms) // so slow that no call waits for the batch ahead
-		allow(t, limiter, spent)
-		b.delayReplies(50 * ms)
-		waiters := newCrowd(t).add(1, 1, waitsForAll(limiter, redislimit.Request{Key: "k", Limit: roomy}, redislimit.Request{Key: "k", Limit: spent}))
-		time.Sleep(ms)
-		b.delayReplies(0)
-		noError(t, limiter.Reset(t.Context(), "k", spent))
-		time.Sleep(time.Minute)
-		if left := waiters.dismiss(); len(left) != 1 || left[0] > 100*ms {
-			t.Errorf("the waiter left after %v", left)
-		}
-	})
+	roomy := redislimit.Request{Key: "k", Limit: redislimit.SlidingLog("roomy", 9, time.Hour)}
+	spent := redislimit.Request{Key: "k", Limit: redislimit.SlidingLog("spent", 1, time.Hour)}
+	// One request waits as WaitN does. With two, the call is made from the line of the other limit.
+	for _, reqs := range [][]redislimit.Request{{spent}, {roomy, spent}} {
+		inBubble(t, func(t *testing.T, b *bubble) {
+			limiter := b.replica()
+			b.delayReplies(10 * ms) // so slow that no call waits for the batch ahead
+			allow(t, limiter, spent.Limit)
+			b.delayReplies(50 * ms)
+			waiters := newCrowd(t).add(1, 1, waitsForAll(limiter, reqs...))
+			time.Sleep(ms)
+			b.delayReplies(0)
+			noError(t, limiter.Reset(t.Context(), "k", spent.Limit))
+			time.Sleep(time.Minute)
+			if left := waiters.dismiss(); len(left) != 1 || left[0] > 100*ms {
+				t.Errorf("the waiter for %d limits left after %v", len(reqs), left)
+			}
+		})
+	}
 }
