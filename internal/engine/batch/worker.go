@@ -120,9 +120,12 @@ func (w *worker) complete(tripErr error) (again bool) {
 	if late || q.starved(now) {
 		timeoutErr = q.timeoutError(w, now)
 	}
-	distinct := script.Distinct(w.ops)
-	q.warm = tripErr == nil && q.lastTrip <= distantTrip && w.calls >= tripsWorth && float64(w.calls) >= warmCalls*float64(distinct)
-	q.hot = q.warm && q.waited(w.jobs[0], now) < reminderAge && w.calls >= hotCalls*distinct
+	q.warm, q.hot = false, false
+	if tripErr == nil && q.lastTrip <= distantTrip && w.calls >= tripsWorth {
+		distinct := script.Distinct(w.ops)
+		q.warm = float64(w.calls) >= warmCalls*float64(distinct)
+		q.hot = w.calls >= hotCalls*distinct && q.waited(w.jobs[0], now) < reminderAge
+	}
 	q.slowTrip = max(q.lastTrip, q.slowTrip-q.slowTrip/8)
 	q.quick = tripErr == nil && q.slowTrip < quickTrip && !q.hot && !q.Sharded
 	w.separateRetries(!late && !q.closed)
