@@ -173,7 +173,7 @@ func TestTheFullestBatchesFitOnMiniredis(t *testing.T) {
 // The requests of an AllowAll are decided one inside another, so each needs its own state and room on Lua's stack.
 // Miniredis hasn't the room, and gets there request by request, as after any failed operation.
 func TestTheLongestAllowAllChargesAllOrNoneUnderEveryAlgorithm(t *testing.T) {
-	client := redistest.Start(t).Client(t)
+	client := redistest.Shared(t).Client(t)
 	for _, limitOf := range []func(n int64) redislimit.Limit{
 		func(n int64) redislimit.Limit { return redislimit.TokenBucket("a", 1, time.Hour, n) },
 		func(n int64) redislimit.Limit { return redislimit.FixedWindow("a", n, aLongTime).Penalty(time.Minute) },
